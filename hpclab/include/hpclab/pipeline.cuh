@@ -56,16 +56,10 @@ struct Pipeline {
     }
   }
 
-  // A consumer warp: wait for the next stage, and return its number.
+  // A consumer warp: wait for the next stage, and return its number. The shuffle shows the compiler
+  // that the lanes agree, so that it works out wgmma's descriptors once a warp.
   __device__ int acquire() {
-    await();
-    return take();
-  }
-
-  // The two halves of that. The shuffle shows the compiler that the lanes agree, so that it works
-  // out wgmma's descriptors once a warp.
-  __device__ void await() { barriers.full[position.stage].wait(position.parity); }
-  __device__ int take() {
+    barriers.full[position.stage].wait(position.parity);
     int stage = position.stage;
     position.advance();
     return __shfl_sync(0xffffffffu, stage, 0);

@@ -57,52 +57,88 @@ struct alignas(1024) OperandTile {
   }
 };
 
+// The compiler takes a wgmma to be over when it was issued. This makes no instruction, but no use
+// of the register is moved across it.
+__device__ inline void pin(float& item) { asm volatile("" : "+f"(item)::"memory"); }
+__device__ inline void pin(int& item) { asm volatile("" : "+r"(item)::"memory"); }
+__device__ inline void pin(unsigned& item) { asm volatile("" : "+r"(item)::"memory"); }
+
 // A thread's share of 64 x N sums. Each warp has 16 rows, laid out as N / 8 of mma.sync's
-// accumulators side by side.
-template <int N>
+// accumulators side by side. N is a multiple of 16 from 32 to 256. Products of int8 add up in
+// `int`.
+template <int N, class Sum = float>
 struct WarpgroupSums {
   static constexpr int COUNT = N / 2;
 
-  float items[COUNT];
+  Sum items[COUNT];
 
   static __device__ int row(int i) {
     return threadIdx.x % WARPGROUP / 32 * 16 + threadIdx.x % 32 / 4 + i / 2 % 2 * 8;
   }
   static __device__ int column(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
-  __device__ float& operator[](int i) { return items[i]; }
-  __device__ float operator[](int i) const { return items[i]; }
+  __device__ Sum& operator[](int i) { return items[i]; }
+  __device__ Sum operator[](int i) const { return items[i]; }
 
-  // The compiler takes a wgmma to be over when it was issued. This makes no instruction, but no
-  // use of the registers is moved across it.
   __device__ void pin() {
 #pragma unroll
-    for (float& item : items) asm volatile("" : "+f"(item)::"memory");
+    for (Sum& item : items) hpclab::pin(item);
+  }
+};
+
+// A thread's share of a 64 x K operand A in registers, 16 of K to a slice. Its layout is that of
+// 64 x K sums, so one product's result becomes the next one's operand by rounding alone.
+template <class T, int K>
+struct RegisterOperand {
+  static constexpr int SLICES = K / 16;
+
+  unsigned slices[SLICES][4];
+
+  __device__ void round(const WarpgroupSums<K>& sums) {
+#pragma unroll
+    for (int i = 0; i < sums.COUNT; i += 2) {
+      slices[i / 8][i / 2 % 4] = Pack<T, 2>::round({sums[i], sums[i + 1]}).bits();
+    }
+  }
+
+  __device__ void pin() {
+#pragma unroll
+    for (int i = 0; i < 4 * SLICES; ++i) hpclab::pin(slices[i / 4][i % 4]);
   }
 };
 
 // Comes before a batch of wgmmas, so that they see what ordinary instructions left in registers.
-template <int N>
-__device__ inline void wgmma_begin(WarpgroupSums<N>& sums) {
-  sums.pin();
+template <class... Registers>
+__device__ inline void wgmma_begin(Registers&... used) {
+  (used.pin(), ...);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
 // Start `sums += a[row : row + 64] @ b[column : column + N]`, over one slice of K. Without `keep`,
 // the old sums are dropped instead.
-template <int N, class A, int ROWS, Major A_MAJOR, class B, int COLUMNS, Major B_MAJOR>
-__device__ inline void wgmma_slice(WarpgroupSums<N>& sums, const OperandTile<A, ROWS, A_MAJOR>& a,
-                                   int row, const OperandTile<B, COLUMNS, B_MAJOR>& b, int column,
-                                   int slice, bool keep) {
+template <class Sums, class A, int ROWS, Major A_MAJOR, class B, int COLUMNS, Major B_MAJOR>
+__device__ inline void wgmma_slice(Sums& sums, const OperandTile<A, ROWS, A_MAJOR>& a, int row,
+                                   const OperandTile<B, COLUMNS, B_MAJOR>& b, int column, int slice,
+                                   bool keep) {
   using Transposes = spelling::Transposes<sizeof(A), A_MAJOR == Major::MN, B_MAJOR == Major::MN>;
-  spelling::wgmma<N, spelling::Types<A, B>, Transposes>(sums.items, a.descriptor(row, slice),
-                                                        b.descriptor(column, slice), keep);
+  spelling::wgmma<spelling::Types<A, B>, Transposes>(sums.items, a.descriptor(row, slice),
+                                                     b.descriptor(column, slice), keep);
 }
 
-// The same over the tiles' whole K.
-template <int N, class TileA, class TileB>
-__device__ inline void wgmma(WarpgroupSums<N>& sums, const TileA& a, int row, const TileB& b,
-                             int column, bool keep = true) {
+// The same with one slice of a `RegisterOperand` as A. It too must be left alone until the wait.
+template <int N, class T, int COLUMNS, Major B_MAJOR>
+__device__ inline void wgmma_slice(WarpgroupSums<N>& sums, const unsigned (&a)[4],
+                                   const OperandTile<T, COLUMNS, B_MAJOR>& b, int column, int slice,
+                                   bool keep) {
+  using Transposes = spelling::Transposes<sizeof(T), B_MAJOR == Major::MN>;
+  spelling::wgmma<spelling::Types<T, T>, Transposes>(sums.items, a, b.descriptor(column, slice),
+                                                     keep);
+}
+
+// A product over the tiles' whole K.
+template <class Sums, class TileA, class TileB>
+__device__ inline void wgmma(Sums& sums, const TileA& a, int row, const TileB& b, int column,
+                             bool keep = true) {
 #pragma unroll
   for (int slice = 0; slice < TileA::SLICES; ++slice) {
     wgmma_slice(sums, a, row, b, column, slice, keep || slice > 0);
@@ -121,8 +157,8 @@ __device__ inline void wgmma_wait() {
 }
 
 // Wait for every batch, after which `sums` can be read.
-template <int N>
-__device__ inline void wgmma_wait(WarpgroupSums<N>& sums) {
+template <int N, class Sum>
+__device__ inline void wgmma_wait(WarpgroupSums<N, Sum>& sums) {
   wgmma_wait<0>();
   sums.pin();
 }
