@@ -111,6 +111,9 @@ class Yardstick:
             the gradients of all inputs but the last, which is the incoming gradient. "train"
             times the forward pass as well, and its results are the output and those gradients.
         target: The operator runs under `hpclab.target` of this. A GPU that cannot is not timed.
+        race: For a whole model, which checks and times itself. Given a GPU, it returns the row's
+            "us", "spread_us" and "peers", and whatever else it found. `operator` then only
+            plans the model's launches on the work's meta inputs, for the fingerprint.
     """
 
     case: str
@@ -120,6 +123,7 @@ class Yardstick:
     aim: float
     measure: str = "device"
     target: str | None = None
+    race: Callable[[torch.device], dict[str, Any]] | None = None
 
     def runs_on(self, device: torch.device) -> bool:
         return meets(device, demand_of(self.target))

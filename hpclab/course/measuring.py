@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import types
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -78,17 +78,26 @@ def measure_study(lesson: Lesson, study: Study, device: torch.device) -> dict[st
 @with_cudnn_search()
 def measure_yardstick(case: Yardstick, device: torch.device) -> dict[str, Any]:
     with under(case.target):
-        _check_yardstick(case, device)
-        times = _time_yardstick(case, device)
+        found = case.race(device) if case.race else _race(case, device)
     work = case.work
     return {
         "case": case.case,
         "work": work.description,
         **({"flops": work.flops(*work.meta_inputs())} if work.flops else {}),
         "fingerprint": fingerprints.of_launches(fingerprints.yardstick_launches(case)),
-        **dataclasses.asdict(times.pop("hpclab")),
-        "peers": {name: each.us for name, each in times.items()},
+        **found,
     }
+
+
+def _race(case: Yardstick, device: torch.device) -> dict[str, Any]:
+    _check_yardstick(case, device)
+    return row_of(_time_yardstick(case, device))
+
+
+def row_of(times: Mapping[str, timing.Timing]) -> dict[str, Any]:
+    """A yardstick's figures, from the times of "hpclab" and of its peers."""
+    peers = {name: each.us for name, each in times.items() if name != "hpclab"}
+    return {**dataclasses.asdict(times["hpclab"]), "peers": peers}
 
 
 def _time_yardstick(case: Yardstick, device: torch.device) -> dict[str, timing.Timing]:
