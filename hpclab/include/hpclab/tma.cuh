@@ -37,6 +37,24 @@ __device__ inline void load_box(void* to, const TensorMap& map, Mbarrier& landed
       : "memory");
 }
 
+__device__ inline void load_box(void* to, const TensorMap& map, Mbarrier& landed, int x, int y,
+                                int z, int w) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(&landed)), "r"(x), "r"(y), "r"(z), "r"(w)
+      : "memory");
+}
+
+// Contiguous bytes need no map. Their count and both addresses are multiples of 16.
+__device__ inline void load_bytes(void* to, const void* from, int bytes, Mbarrier& landed) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(__cvta_generic_to_global(from)), "r"(bytes), "r"(shared_address(&landed))
+      : "memory");
+}
+
 // Read a box once, and deliver it to each block of the cluster whose bit is set in `ranks`. It
 // lands at `to` in each of them, and counts on each one's own `landed`.
 __device__ inline void multicast_box(void* to, const TensorMap& map, Mbarrier& landed,
@@ -75,6 +93,14 @@ __device__ inline void store_box(const TensorMap& map, const void* from, int x, 
       "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];" ::"l"(&map),
       "r"(shared_address(from)), "r"(x), "r"(y), "r"(z)
       : "memory");
+}
+
+// A store that adds: each of `count` floats in shared memory goes to L2 as an atomic addition.
+__device__ inline void add_floats(float* to, const float* from, int count) {
+  asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(
+                   __cvta_generic_to_global(to)),
+               "r"(shared_address(from)), "r"(4 * count)
+               : "memory");
 }
 
 // Close a group of this thread's stores.
