@@ -103,6 +103,15 @@ __device__ inline void add_floats(float* to, const float* from, int count) {
                : "memory");
 }
 
+__device__ inline void store_box(const TensorMap& map, const void* from, int x, int y, int z,
+                                 int w) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
+      " [%0, {%2, %3, %4, %5}], [%1];" ::"l"(&map),
+      "r"(shared_address(from)), "r"(x), "r"(y), "r"(z), "r"(w)
+      : "memory");
+}
+
 // Close a group of this thread's stores.
 __device__ inline void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
