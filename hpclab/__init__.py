@@ -4,7 +4,7 @@ import importlib
 import sys
 from types import ModuleType
 
-from hpclab.ops import attention, convolution, elementwise, gemm, reduction
+from hpclab.ops import attention, convolution, elementwise, gemm, quantization, reduction
 from hpclab.ops.attention import decode_attention, scaled_dot_product_attention, varlen_attention
 from hpclab.ops.convolution import (
     adaptive_avg_pool2d,
@@ -32,6 +32,7 @@ from hpclab.ops.elementwise import (
     neg,
     permute_copy,
     relu,
+    rope,
     rsqrt,
     sigmoid,
     silu,
@@ -43,7 +44,7 @@ from hpclab.ops.elementwise import (
     transpose_copy,
     where,
 )
-from hpclab.ops.gemm import addmm, bmm, grouped_mm, linear, matmul, scaled_mm
+from hpclab.ops.gemm import addmm, bmm, grouped_mm, linear, linear_cross_entropy, matmul, scaled_mm
 from hpclab.ops.reduction import (
     add_rms_norm,
     amax,
@@ -107,6 +108,7 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "linear",
+    "linear_cross_entropy",
     "log",
     "log_softmax",
     "logsumexp",
@@ -118,9 +120,11 @@ __all__ = [
     "mul",
     "neg",
     "permute_copy",
+    "quantization",
     "reduction",
     "relu",
     "rms_norm",
+    "rope",
     "rsqrt",
     "scaled_dot_product_attention",
     "scaled_mm",
@@ -148,6 +152,7 @@ sys.modules.update(
         "hpclab.convolution": convolution,
         "hpclab.elementwise": elementwise,
         "hpclab.gemm": gemm,
+        "hpclab.quantization": quantization,
         "hpclab.reduction": reduction,
     }
 )

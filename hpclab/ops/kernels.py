@@ -19,6 +19,8 @@ C_TYPES = {
     torch.float8_e4m3fn: "__nv_fp8_e4m3",
     torch.float8_e5m2: "__nv_fp8_e5m2",
     torch.bool: "bool",
+    torch.int8: "signed char",
+    torch.uint8: "unsigned char",
     torch.int32: "int",
     torch.int64: "long long",
 }
