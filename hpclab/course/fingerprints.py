@@ -82,7 +82,7 @@ def _settings(args: Sequence[Any]) -> tuple[Any, ...]:
         if isinstance(value, torch.Tensor):
             return str(value.dtype), tuple(value.shape), value.stride()
         if isinstance(value, TensorMap):
-            return setting(value.tensor), value.box, value.swizzle
+            return setting(value.tensor), *(each for each in value._settings() if each is not None)
         return _settings(value) if isinstance(value, tuple) else value
 
     return tuple(map(setting, args))

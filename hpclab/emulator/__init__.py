@@ -14,7 +14,7 @@ from .launcher import launch
 from .limits import MAX_THREADS, MULTIPROCESSORS
 from .memory import Memory
 from .program import Program
-from .tensor_maps import ELEMENT_TYPES, Tiling
+from .tensor_maps import ELEMENT_TYPES, Tiling, Walk
 from .trace import Trace
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "Program",
     "Tiling",
     "Trace",
+    "Walk",
     "check_clusters",
     "launch",
 ]

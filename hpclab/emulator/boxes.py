@@ -37,20 +37,8 @@ class Box:
     """
 
     def __init__(self, thread: Lanes, map_address: int, corner: Sequence[int], site: Site) -> None:
-        self._thread = thread.ids[0]
-        tiling, self.region, first = _open_map(thread, map_address, site)
-        self.tiling, self.kind = tiling, TYPES[tiling.type]
-        element = self.kind.size
-        if len(corner) != len(tiling.box):
-            problem = f"the copy has {len(corner)} coordinates, and its map {len(tiling.box)}"
-            hint = "Give one for each dimension of the tensor, the contiguous one first."
-            raise Fault("out-of-bounds", problem, hint, self._thread)
-        if corner[0] * element % PIECE_BYTES:
-            problem = f"a box starts at element {corner[0]} of a row, off a multiple of 16 bytes"
-            hint = f"The first coordinate must be a multiple of {PIECE_BYTES // element}."
-            raise Fault("misaligned", problem, hint, self._thread)
-        self.size = math.prod(tiling.box) * element
-        self._corner = corner
+        first = self._open(thread, map_address, corner, site, im2col=False)
+        tiling = self.tiling
 
         # The part that lies inside the tensor: as slices of the box, and as a view of the buffer.
         self._inside: tuple[slice, ...] = ()
@@ -63,6 +51,31 @@ class Box:
             self._shape = (count, *self._shape)
             first += max(start, 0) * stride
         self._first = first if all(self._shape) else 0
+
+    def _open(
+        self, thread: Lanes, map_address: int, corner: Sequence[int], site: Site, im2col: bool
+    ) -> int:
+        """Read the map, and give the byte at which its tensor starts in `region`."""
+        self._thread = thread.ids[0]
+        tiling, self.region, first = _open_map(thread, map_address, site)
+        self.tiling, self.kind = tiling, TYPES[tiling.type]
+        element = self.kind.size
+        if im2col != bool(tiling.walk):
+            modes = ("im2col", "tiled") if im2col else ("tiled", "im2col")
+            problem = "the copy is in {} mode, and its map in {} mode".format(*modes)
+            hint = "An im2col copy takes TensorMap.im2col(...), and any other TensorMap(...)."
+            raise Fault("out-of-bounds", problem, hint, self._thread)
+        if len(corner) != len(tiling.sizes):
+            problem = f"the copy has {len(corner)} coordinates, and its map {len(tiling.sizes)}"
+            hint = "Give one for each dimension of the tensor, the contiguous one first."
+            raise Fault("out-of-bounds", problem, hint, self._thread)
+        if corner[0] * element % PIECE_BYTES:
+            problem = f"a box starts at element {corner[0]} of a row, off a multiple of 16 bytes"
+            hint = f"The first coordinate must be a multiple of {PIECE_BYTES // element}."
+            raise Fault("misaligned", problem, hint, self._thread)
+        self.size = math.prod(tiling.box) * element
+        self._corner = corner
+        return first
 
     @property
     def view(self) -> Array:
@@ -98,16 +111,19 @@ class Box:
             problem = f"a box is stored at the coordinates {tuple(self._corner)}"
             hint = "Only loads may start before the tensor. A store may only hang over its end."
             raise Fault("out-of-bounds", problem, hint, self._thread)
+        self._check_row_ends(all(self._shape))
+        return pieces.view(self.kind.dtype).reshape(self.tiling.box[::-1])[self._inside]
+
+    def _check_row_ends(self, stores_any: bool) -> None:
         length, element = self.tiling.sizes[0], self.kind.size
         spill = -length * element % PIECE_BYTES
-        if spill and all(self._shape) and self._corner[0] + self.tiling.box[0] > length:
+        if spill and stores_any and self._corner[0] + self.tiling.box[0] > length:
             problem = (
                 f"the store overwrites the {spill} bytes after each row of `{self.region.name}`: "
                 f"TMA writes whole pieces of 16 bytes, and a row has {length * element:,}"
             )
             hint = "Include the rows' padding in the map, or let threads store such a tensor."
             raise Fault("out-of-bounds", problem, hint, self._thread)
-        return pieces.view(self.kind.dtype).reshape(self.tiling.box[::-1])[self._inside]
 
 
 @lru_cache(maxsize=256)

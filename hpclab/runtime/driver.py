@@ -1,4 +1,4 @@
-"""The two calls of the CUDA driver that CuPy lacks. ctypes makes them in a microsecond or two.
+"""The few calls of the CUDA driver that CuPy lacks. ctypes makes them in a microsecond or two.
 
 This file imports neither torch nor hpclab, so that `bare_launch` can load it too.
 """
@@ -37,19 +37,30 @@ def encode_tensor_map(
     strides: Sequence[int],
     box: Sequence[int],
     swizzle: int,
+    walk: Sequence[Sequence[int]] | None = None,
 ) -> bytes:
-    """A CUtensorMap that fills with zeros. The calling thread needs a context."""
+    """A CUtensorMap that fills with zeros. The calling thread needs a context.
+
+    With a `walk`, its two corners and its strides, the map is for im2col mode.
+    """
     rank = len(sizes)
     room = ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGNMENT)
     start = ctypes.addressof(room) + -ctypes.addressof(room) % _MAP_ALIGNMENT
     shape = (c_uint64 * rank)(*sizes), (c_uint64 * rank)(*strides[1:])
-    steps = (c_uint * rank)(*box), (c_uint * rank)(*[1] * rank)
+    steps: tuple[object, ...]
+    if walk:
+        call, (lower, upper, walk_strides) = "cuTensorMapEncodeIm2col", walk
+        corners = (c_int * len(lower))(*lower), (c_int * len(upper))(*upper)
+        steps = *corners, *box, (c_uint * rank)(1, *walk_strides, 1)
+    else:
+        call = "cuTensorMapEncodeTiled"
+        steps = (c_uint * rank)(*box), (c_uint * rank)(*[1] * rank)
     modes = 0, _SWIZZLES[swizzle], _PROMOTE_TO_128_BYTES, 0
-    status = _library().cuTensorMapEncodeTiled(
+    status = getattr(_library(), call)(
         c_void_p(start), element_type, rank, c_void_p(address), *shape, *steps, *modes
     )
     if status:
-        raise _error("cuTensorMapEncodeTiled", status)
+        raise _error(call, status)
     return ctypes.string_at(start, _MAP_BYTES)
 
 

@@ -4,11 +4,12 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch.utils._pytree import register_pytree_node
 
-from hpclab.emulator import ELEMENT_TYPES, Tiling
+from hpclab.emulator import ELEMENT_TYPES, Tiling, Walk
 from hpclab.runtime import driver
 from hpclab.runtime.extras import require
 from hpclab.runtime.targets import SHARED_MEMORY
@@ -16,6 +17,7 @@ from hpclab.runtime.targets import SHARED_MEMORY
 _ALIGNMENT = 16
 _MAX_RANK, _MAX_BOX, _MAX_SIZE, _STRIDE_LIMIT = 5, 256, 2**32, 2**40
 _SWIZZLES = (0, 32, 64, 128)
+_MAX_PIXELS, _MAX_WALK_STRIDE, _CORNERS = 1024, 8, range(-128, 128)
 # A copy only needs an element's size. A reduction needs its type.
 _TYPES = {
     torch.int32: "s32",
@@ -48,6 +50,46 @@ class TensorMap:
     __slots__ = ("_tiling", "box", "swizzle", "tensor")
 
     def __init__(self, tensor: torch.Tensor, box: Sequence[int], swizzle: int = 0) -> None:
+        self._describe(tensor, box, swizzle, None)
+
+    @classmethod
+    def im2col(
+        cls,
+        images: torch.Tensor,
+        box: Sequence[int],
+        swizzle: int = 0,
+        *,
+        lower: Sequence[int] = (0, 0),
+        upper: Sequence[int] = (0, 0),
+        stride: Sequence[int] = (1, 1),
+    ) -> "TensorMap":
+        """A map of a convolution's windows, for the copies of `<hpclab/im2col.cuh>`.
+
+        Each pair is for the rows and then the columns. A corner is from -128 to 127.
+
+        Args:
+            images: A tensor [images, rows, columns, channels].
+            box: What one copy moves: up to 1024 pixels, and up to 256 channels of each.
+            swizzle: As for any map.
+            lower: The first window's top left pixel: `-padding`.
+            upper: How far beyond the image's last pixel a window's top left may lie:
+                `padding - (taps - 1) * dilation`.
+            stride: From one window to the next, 1 to 8.
+        """
+        try:
+            pairs = [tuple(map(operator.index, each))[::-1] for each in (lower, upper, stride)]
+        except TypeError:
+            pairs = [()]
+        if any(len(pair) != 2 for pair in pairs):
+            raise TypeError(
+                "TensorMap.im2col takes two integers each for `lower`, `upper` and `stride`, "
+                f"not {lower!r}, {upper!r} and {stride!r}"
+            )
+        return cls.__new__(cls)._describe(images, box, swizzle, Walk(*pairs))
+
+    def _describe(
+        self, tensor: torch.Tensor, box: Sequence[int], swizzle: int, walk: Walk | None
+    ) -> "TensorMap":
         if not isinstance(tensor, torch.Tensor):
             raise TypeError(f"TensorMap takes a tensor, not {type(tensor).__name__}")
         try:
@@ -61,16 +103,23 @@ class TensorMap:
         if tensor.layout != torch.strided:
             raise ValueError(f"TensorMap: the tensor must be dense, not {tensor.layout}")
         self.tensor = tensor
-        self._tiling = _tiling(tensor.dtype, tensor.shape, tensor.stride(), self.box, self.swizzle)
+        layout = tensor.dtype, tensor.shape, tensor.stride()
+        self._tiling = _tiling(*layout, self.box, self.swizzle, walk)
         if excess := _misalignment(tensor):
             raise ValueError(
                 f"TensorMap: the tensor starts {excess} bytes past a multiple of {_ALIGNMENT}. "
                 "Slice it at such a multiple, or clone it."
             )
+        return self
+
+    def _settings(self) -> tuple[Any, ...]:
+        """All that makes the map, besides its tensor."""
+        return self.box, self.swizzle, self._tiling.walk
 
     def __repr__(self) -> str:
         tensor = f"{self.tensor.dtype} {tuple(self.tensor.shape)}"
-        return f"<TensorMap of {tensor}, box={self.box}, swizzle={self.swizzle}>"
+        mode = ".im2col" if self._tiling.walk else ""
+        return f"<TensorMap{mode} of {tensor}, box={self.box}, swizzle={self.swizzle}>"
 
     @staticmethod
     def can_describe(tensor: torch.Tensor) -> bool:
@@ -96,14 +145,14 @@ class TensorMap:
 # So that whatever finds or replaces the tensors among a launch's arguments reaches this one too.
 register_pytree_node(
     TensorMap,
-    lambda each: ([each.tensor], (each.box, each.swizzle)),
-    lambda tensors, settings: TensorMap(next(iter(tensors)), *settings),
+    lambda each: ([each.tensor], each._settings()),
+    lambda tensors, settings: TensorMap.__new__(TensorMap)._describe(*tensors, *settings),
 )
 
 
 def driver_arguments(
     tiling: Tiling,
-) -> tuple[int, Sequence[int], Sequence[int], Sequence[int], int]:
+) -> tuple[int, Sequence[int], Sequence[int], Sequence[int], int, Walk | None]:
     """What `driver.encode_tensor_map` takes after the address."""
     return ELEMENT_TYPES.index(tiling.type), *tiling[1:]
 
@@ -146,11 +195,31 @@ def _obstacle(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) 
     return None
 
 
-def _box_obstacle(box: tuple[int, ...], rank: int, element: int, swizzle: int) -> str | None:
+def _box_obstacle(box: tuple[int, ...], rank: int) -> str | None:
     if len(box) != rank:
         return f"the box {box} must have an extent for each of the tensor's {rank} dimensions"
     if not all(1 <= extent <= _MAX_BOX for extent in box):
         return f"each extent of the box must be 1 to {_MAX_BOX}, but it is {box}"
+    return None
+
+
+def _walk_obstacle(box: tuple[int, ...], shape: Sequence[int], walk: Walk) -> str | None:
+    if len(shape) != 4:
+        return f"im2col takes [images, rows, columns, channels], not the shape {tuple(shape)}"
+    if len(box) != 2 or not (1 <= box[0] <= _MAX_PIXELS and 1 <= box[1] <= _MAX_BOX):
+        return f"the box must be 1 to {_MAX_PIXELS} pixels by 1 to {_MAX_BOX} channels, not {box}"
+    for name, pair in ("lower", walk.lower), ("upper", walk.upper):
+        if not all(each in _CORNERS for each in pair):
+            return f"`{name}` must be from {_CORNERS[0]} to {_CORNERS[-1]}, not {pair[::-1]}"
+    if not all(1 <= each <= _MAX_WALK_STRIDE for each in walk.strides):
+        return f"`stride` must be from 1 to {_MAX_WALK_STRIDE}, not {walk.strides[::-1]}"
+    if not all(walk.places(shape[2:0:-1])):
+        corners = f"{walk.lower[::-1]} and {walk.upper[::-1]}"
+        return f"the corners {corners} leave no window in images of {tuple(shape[1:3])}"
+    return None
+
+
+def _layout_obstacle(box: tuple[int, ...], element: int, swizzle: int) -> str | None:
     if swizzle not in _SWIZZLES:
         return f"`swizzle` must be 0, 32, 64 or 128, not {swizzle}"
     row = box[-1] * element
@@ -170,13 +239,17 @@ def _tiling(
     strides: Sequence[int],
     box: tuple[int, ...],
     swizzle: int,
+    walk: Walk | None,
 ) -> Tiling:
     element = dtype.itemsize
-    if reason := _obstacle(dtype, shape, strides) or _box_obstacle(
-        box, len(shape), element, swizzle
+    misfit = _walk_obstacle(box, shape, walk) if walk else _box_obstacle(box, len(shape))
+    if (
+        reason := _obstacle(dtype, shape, strides)
+        or misfit
+        or _layout_obstacle(box, element, swizzle)
     ):
         raise ValueError(f"TensorMap: {reason}")
     outer = zip(shape[-2::-1], strides[-2::-1], strict=True)
     steps = (element, *(stride * element if size > 1 else _ALIGNMENT for size, stride in outer))
     kind = _TYPES.get(dtype, f"u{8 * element}")
-    return Tiling(kind, tuple(shape[::-1]), steps, box[::-1], swizzle)
+    return Tiling(kind, tuple(shape[::-1]), steps, box[::-1], swizzle, walk)

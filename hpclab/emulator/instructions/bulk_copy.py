@@ -1,4 +1,4 @@
-"""Hopper's bulk copies: of a run of bytes, or of a box of a tensor.
+"""Hopper's bulk copies: of a run of bytes, of a box of a tensor, or of a tap of many windows.
 
 A copy moves its data at once. The race detector still holds every thread to the wait that a GPU
 would need: see `async_races`.
@@ -17,6 +17,7 @@ from ..boxes import PIECE_BYTES, Box
 from ..datatypes import FLOATS, S32, TYPES, U32, U64, Array, Type
 from ..decode import Decoder, instruction
 from ..errors import Fault, Site, Unsupported
+from ..im2col import Column
 from ..memory import RANK_MASK, RANK_SHIFT
 from ..operations import Step
 from ..registers import Lanes
@@ -81,14 +82,28 @@ def _address(decoder: Decoder, operand: str) -> Scalar:
     return lambda thread: (thread[base].item() + offset) % 2 ** (8 * thread[base].itemsize)
 
 
-def _box(decoder: Decoder, operand: str, rank: int) -> Callable[[Lanes], Box]:
-    """Reads `[map, {x, y, ...}]`."""
+def _box(
+    decoder: Decoder, operand: str, rank: int, im2col: bool, offsets: str | None = None
+) -> Callable[[Lanes], Box]:
+    """Reads `[map, {x, y, ...}]`, and the `offsets` of an im2col load."""
     parts = re.fullmatch(r"\[([^,]+),(.*)\]", operand)
     if parts is None or len(coordinates := decoder.elements(parts[2])) != rank:
         raise ValueError(operand)
     address, site = _scalar(decoder, parts[1], U64), decoder.site
     corner = [_scalar(decoder, each, S32) for each in coordinates]
-    return lambda thread: Box(thread, address(thread), [each(thread) for each in corner], site)
+    if im2col and rank != 4:
+        raise Unsupported("im2col mode is known only for images, which have 4 dimensions")
+    tap = (
+        [_scalar(decoder, each, TYPES["u16"]) for each in decoder.elements(offsets)]
+        if offsets
+        else []
+    )
+
+    def box(thread: Lanes) -> Box:
+        named = thread, address(thread), [each(thread) for each in corner], site
+        return Column(*named, [each(thread) for each in tap] or None) if im2col else Box(*named)
+
+    return box
 
 
 def _run_of(thread: Lanes, size: int) -> Array:
@@ -137,8 +152,9 @@ def _to_shared(
         if decoder.take("multicast::cluster")
         else None
     )
+    tap = operands.pop() if decoder.take("im2col") else None
     barrier_address, to = _address(decoder, operands.pop()), _address(decoder, operands.pop(0))
-    box_of = _box(decoder, operands[0], rank) if rank else None
+    box_of = _box(decoder, operands[0], rank, bool(tap), tap) if rank else None
     origin = None if rank else _address(decoder, operands[0])
     size = None if rank else _scalar(decoder, operands[1], U32)
     reading, writing = (
@@ -200,7 +216,8 @@ def _to_global(decoder: Decoder, operands: list[str], rank: int) -> Callable[[La
         plain_kind = decoder.type("b32", "b64", "u32", "s32", "u64", "s64", *FLOATS)
         if plain_kind.is_float and operation != "add":
             raise Unsupported("floats are known only with .add")
-    box_of = _box(decoder, operands[0], rank) if rank else None
+    im2col = not operation and bool(decoder.take("im2col_no_offs"))
+    box_of = _box(decoder, operands[0], rank, im2col) if rank else None
     to = None if rank else _address(decoder, operands[0])
     size = None if rank else _scalar(decoder, operands[2], U32)
     origin = _address(decoder, operands[1])
@@ -235,4 +252,11 @@ def _to_global(decoder: Decoder, operands: list[str], rank: int) -> Callable[[La
         thread.batch.changes += 1
         _count(thread, writing, part)
 
-    return copy
+    def scatter(thread: Lanes) -> None:
+        column = box_of(thread) if box_of else None
+        assert isinstance(column, Column)
+        column.store(take(thread, column.offsets(origin(thread))))
+        thread.batch.changes += 1
+        _count(thread, writing, column)
+
+    return scatter if im2col else copy
