@@ -60,6 +60,18 @@ struct Outbox {
     slot = (slot + 1) % SLOTS;
   }
 
+  // The same by any TMA store, which `store(parcel)` starts.
+  template <class Store>
+  __device__ void send(Store store) {
+    publish_shared_writes();
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) {
+      store(&parcels[slot]);
+      commit_stores();
+    }
+    slot = (slot + 1) % SLOTS;
+  }
+
   // Or store its first rows and columns by ordinary instructions, where TMA cannot.
   __device__ void carry(T* to, long long row_stride, int rows, int columns) {
     __syncwarp();

@@ -59,6 +59,14 @@ struct Block {
   template <class Schedule, class Consume>
   static __device__ void run(const TensorMap& a, const TensorMap& b, Schedule schedule,
                              Consume consume, bool beside = false) {
+    auto load = [&](Ring& ring, Schedule& jobs) { produce(ring, a, b, jobs); };
+    run_with(load, a, b, schedule, consume, beside);
+  }
+
+  // The same with a producer of the caller's own, `load(ring, schedule)`.
+  template <class Load, class Schedule, class Consume>
+  static __device__ void run_with(Load load, const TensorMap& a, const TensorMap& b,
+                                  Schedule schedule, Consume consume, bool beside) {
     // hpclab/ops/gemm/hopper_tiling.py sizes this: the stages, the parcels, then the barriers.
     extern __shared__ __align__(1024) unsigned char shared[];
     constexpr int WARPS = 4 * Tiles::CONSUMERS, PARCEL = sizeof(Parcel<half>);
@@ -79,7 +87,7 @@ struct Block {
     int warpgroup = warpgroup_index();
     if (warpgroup == Tiles::CONSUMERS) {
       if constexpr (Tiles::CONSUMERS > 1) shrink_registers<Tiles::CONSUMERS == 2 ? 40 : 32>();
-      if (threadIdx.x == WARPS * 32) produce(ring, a, b, schedule);
+      if (threadIdx.x == WARPS * 32) load(ring, schedule);
     } else {
       if constexpr (Tiles::CONSUMERS > 1) grow_registers<Tiles::CONSUMERS == 2 ? 232 : 160>();
       auto* own =
