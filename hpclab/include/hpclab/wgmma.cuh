@@ -82,7 +82,7 @@ struct WarpgroupSums {
 
   __device__ void pin() {
 #pragma unroll
-    for (Sum& item : items) hpclab::pin(item);
+    for (int i = 0; i < COUNT; ++i) hpclab::pin(items[i]);
   }
 };
 
