@@ -57,6 +57,12 @@ struct alignas(1024) OperandTile {
   }
 };
 
+// The type in which products of T add up.
+// clang-format off
+template <class T> struct SumOf { using type = float; };
+template <> struct SumOf<signed char> { using type = int; };
+// clang-format on
+
 // The compiler takes a wgmma to be over when it was issued. This makes no instruction, but no use
 // of the register is moved across it.
 __device__ inline void pin(float& item) { asm volatile("" : "+f"(item)::"memory"); }

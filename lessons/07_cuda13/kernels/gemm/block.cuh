@@ -1,5 +1,5 @@
 // One block of the library's Hopper GEMMs: a producer that loads tiles, and consumer warpgroups
-// that multiply them, 64 rows each. The plain, grouped and FP8 kernels differ in their schedule,
+// that multiply them, 64 rows each. The kernels that use it differ in their schedule,
 // which deals out the jobs, and in what a consumer does with one.
 #pragma once
 
@@ -44,7 +44,7 @@ struct Block {
     OperandTile<B, Tiles::COLUMNS, B_MAJOR> b;
   };
   using Ring = Pipeline<Stage, Tiles::STAGES, Tiles::CLUSTER>;
-  using Sums = WarpgroupSums<Tiles::COLUMNS>;
+  using Sums = WarpgroupSums<Tiles::COLUMNS, typename SumOf<A>::type>;
   static constexpr int K = 128 / sizeof(A);
 
   Ring ring;
