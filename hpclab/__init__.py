@@ -4,6 +4,9 @@ import importlib
 import sys
 from types import ModuleType
 
+from hpclab import nn
+from hpclab.nn.fusing import fuse_for_inference
+from hpclab.nn.patching import patch, unpatch
 from hpclab.ops import attention, convolution, elementwise, gemm, quantization, reduction
 from hpclab.ops.attention import decode_attention, scaled_dot_product_attention, varlen_attention
 from hpclab.ops.convolution import (
@@ -45,6 +48,8 @@ from hpclab.ops.elementwise import (
     where,
 )
 from hpclab.ops.gemm import addmm, bmm, grouped_mm, linear, linear_cross_entropy, matmul, scaled_mm
+from hpclab.ops.planning import kernels_of
+from hpclab.ops.quantization import int8_matmul
 from hpclab.ops.reduction import (
     add_rms_norm,
     amax,
@@ -100,11 +105,14 @@ __all__ = [
     "div",
     "elementwise",
     "exp",
+    "fuse_for_inference",
     "geglu",
     "gelu",
     "gemm",
     "group_norm",
     "grouped_mm",
+    "int8_matmul",
+    "kernels_of",
     "layer_norm",
     "leaky_relu",
     "linear",
@@ -119,6 +127,8 @@ __all__ = [
     "minimum",
     "mul",
     "neg",
+    "nn",
+    "patch",
     "permute_copy",
     "quantization",
     "reduction",
@@ -140,6 +150,7 @@ __all__ = [
     "target",
     "topk",
     "transpose_copy",
+    "unpatch",
     "var",
     "varlen_attention",
     "where",

@@ -4,7 +4,8 @@ from hpclab.ops.gemm.addmm import addmm
 from hpclab.ops.gemm.bmm import bmm
 from hpclab.ops.gemm.grouped_mm import grouped_mm
 from hpclab.ops.gemm.linear import linear
+from hpclab.ops.gemm.linear_cross_entropy import linear_cross_entropy
 from hpclab.ops.gemm.matmul import matmul
 from hpclab.ops.gemm.scaled_mm import scaled_mm
 
-__all__ = ["addmm", "bmm", "grouped_mm", "linear", "matmul", "scaled_mm"]
+__all__ = ["addmm", "bmm", "grouped_mm", "linear", "linear_cross_entropy", "matmul", "scaled_mm"]

@@ -14,13 +14,13 @@ from hpclab.ops.reduction import lines
 from hpclab.ops.reduction.softmax import NORMALISE
 from hpclab.ops.registry import Operator, autocast_to_float32, public
 
-_SOURCE = "02_reduction/kernels/cross_entropy/final.cu"
-_THREADS = 256
+SOURCE = "02_reduction/kernels/cross_entropy/final.cu"
+THREADS = 256
 _REDUCTIONS = ("none", "mean", "sum")
 _CLASSES = 1  # their dimension: the operators below always have a batch before it
 
 
-def _labels(
+def labels_struct(
     input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float
 ) -> tuple[torch.dtype, tuple[Any, ...]]:
     """The type of the weights, and the fields of the kernels' `Labels`."""
@@ -29,6 +29,15 @@ def _labels(
     if weight is None:
         return torch.float32, (target.contiguous(), bytes(8), rest)
     return weight.dtype, (target.contiguous(), weight.contiguous(), rest)
+
+
+def summary(
+    weights: torch.dtype, labels: tuple[Any, ...], smoothing: float
+) -> tuple[str, lines.Op]:
+    """The type of a row's state, and the `Op` that finds it."""
+    if smoothing:
+        return "Smoothed", lines.Op(SOURCE, instance("Smooth", weights), 4, labels)
+    return "Normaliser", NORMALISE
 
 
 def _allocate(
@@ -58,20 +67,18 @@ def _run(
     dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor, Tensor]:
     loss, kept, totals = _allocate(input, target, weight, ignore_index, smoothing, reduction, dtype)
-    weights, labels = _labels(input, target, weight, ignore_index, smoothing)
-    state, op = "Normaliser", NORMALISE
-    if smoothing:
-        state, op = "Smoothed", lines.Op(_SOURCE, instance("Smooth", weights), 4, labels)
+    weights, labels = labels_struct(input, target, weight, ignore_index, smoothing)
+    state, op = summary(weights, labels, smoothing)
     states = lines.summarise(op, [input], _CLASSES)
 
-    rows, blocks = len(states), ceil_div(len(states), _THREADS)
+    rows, blocks = len(states), ceil_div(len(states), THREADS)
     sums = input.new_empty((blocks, 2), dtype=torch.float64)
     each, overall = (loss, None) if reduction == "none" else (None, loss)
     rank, shape, logits = lines.describe(input, _CLASSES)
-    losses = kernel(_SOURCE, "losses", state, input.dtype, weights, dtype, rank)
-    losses(blocks, _THREADS, (labels, states, rows, shape, logits, kept, each, sums))
-    total = kernel(_SOURCE, "total", state, dtype)
-    total(1, _THREADS, (sums, blocks, states, reduction == "mean", overall, totals))
+    losses = kernel(SOURCE, "losses", state, input.dtype, weights, dtype, rank)
+    losses(blocks, THREADS, (labels, states, rows, shape, logits, kept, each, sums))
+    total = kernel(SOURCE, "total", state, dtype)
+    total(1, THREADS, (sums, blocks, states, reduction == "mean", overall, totals))
     return loss, kept, totals
 
 
@@ -86,11 +93,11 @@ def _run_backward(
     smoothing: float,
 ) -> Tensor:
     out = torch.empty_like(input)
-    weights, labels = _labels(input, target, weight, ignore_index, smoothing)
+    weights, labels = labels_struct(input, target, weight, ignore_index, smoothing)
     fast = input.dtype != torch.float32
     name = instance("CrossEntropyGradient", weights, grad.dtype, smoothing > 0, fast)
     fields = *labels, totals, grad.contiguous(), struct.pack("<q", grad.dim() > 0)
-    lines.rewrite(lines.Op(_SOURCE, name, 2, fields), [input], kept, out, _CLASSES)
+    lines.rewrite(lines.Op(SOURCE, name, 2, fields), [input], kept, out, _CLASSES)
     return out
 
 
@@ -138,10 +145,27 @@ def _check_tensors(input: Tensor, target: Tensor, weight: Tensor | None) -> None
         raise ValueError(
             f"{name}: `target` has shape {tuple(target.shape)}, but `input` of {shape} needs {rows}"
         )
+    check_class_weights(name, weight, classes)
+
+
+def check_class_weights(name: str, weight: Tensor | None, classes: int) -> None:
     if weight is not None and tuple(weight.shape) != (classes,):
         raise ValueError(f"{name}: `weight` has shape {tuple(weight.shape)}, not ({classes},)")
     if weight is not None and weight.requires_grad and torch.is_grad_enabled():
         raise RuntimeError(f"{name}: as in torch, `weight` cannot have a gradient; detach it")
+
+
+def check_options(
+    name: str, ignore_index: int, label_smoothing: float, reduction: str
+) -> tuple[int, float, str]:
+    if reduction not in _REDUCTIONS:
+        raise ValueError(f"{name}: `reduction` is {reduction!r}, not one of {_REDUCTIONS}")
+    ignore_index = checks.check_integer(name, "ignore_index", ignore_index)
+    if not -(2**63) <= ignore_index < 2**63:
+        raise TypeError(f"{name}: `ignore_index` must be an int64, not {ignore_index!r}")
+    if not isinstance(label_smoothing, numbers.Real) or not 0 <= label_smoothing <= 1:
+        raise ValueError(f"{name}: `label_smoothing` is {label_smoothing!r}, not 0 to 1")
+    return ignore_index, float(label_smoothing), reduction
 
 
 @public
@@ -169,15 +193,8 @@ def cross_entropy(
         label_smoothing: The share of the target, from 0 to 1, that is spread over all classes.
     """
     _check_tensors(input, target, weight)
-    if reduction not in _REDUCTIONS:
-        raise ValueError(f"cross_entropy: `reduction` is {reduction!r}, not one of {_REDUCTIONS}")
-    ignore_index = checks.check_integer("cross_entropy", "ignore_index", ignore_index)
-    if not -(2**63) <= ignore_index < 2**63:
-        raise TypeError(f"cross_entropy: `ignore_index` must be an int64, not {ignore_index!r}")
-    if not isinstance(label_smoothing, numbers.Real) or not 0 <= label_smoothing <= 1:
-        raise ValueError(f"cross_entropy: `label_smoothing` is {label_smoothing!r}, not 0 to 1")
     dtype = autocast_to_float32(input, on_cpu=True) or input.dtype
-    options = ignore_index, float(label_smoothing), reduction, dtype
+    options = *check_options("cross_entropy", ignore_index, label_smoothing, reduction), dtype
     if input.dim() == 1:
         return CROSS_ENTROPY(input.unsqueeze(0), target.view(1), weight, *options)[0].view(())
     return CROSS_ENTROPY(input, target, weight, *options)[0]

@@ -35,6 +35,7 @@ class Op(NamedTuple):
     name: str
     state_floats: int
     fields: Any = b"\0"  # an empty struct takes one byte
+    cluster_source: str = _IN_CLUSTER  # has the type too, and the kernels for a cluster
 
 
 class _Traits(NamedTuple):
@@ -117,7 +118,8 @@ def describe(tensor: Tensor, dim: int) -> tuple[int, bytes, tuple[Any, ...]]:
 
 def _launch(name: str, op: Op, plan: _Plan, *args: Any) -> None:
     if plan.cut.cluster:
-        chosen = kernel(_IN_CLUSTER, f"{name}_in_cluster", op.name, plan.share, plan.cut.segments)
+        template = op.name, plan.share, plan.cut.segments
+        chosen = kernel(op.cluster_source, f"{name}_in_cluster", *template)
     else:
         chosen = kernel(op.source, name, op.name, plan.share)
     chosen(plan.blocks, plan.cut.team * plan.cut.lines, (op.fields, *args))
