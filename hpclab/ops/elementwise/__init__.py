@@ -4,6 +4,7 @@ from hpclab.ops.elementwise.arithmetic import add, addcmul, cast, div, mul, neg,
 from hpclab.ops.elementwise.custom import define
 from hpclab.ops.elementwise.gated import geglu, swiglu
 from hpclab.ops.elementwise.permute import permute_copy, transpose_copy
+from hpclab.ops.elementwise.rope import rope
 from hpclab.ops.elementwise.selection import clamp, maximum, minimum, where
 from hpclab.ops.elementwise.unary import (
     abs,
@@ -39,6 +40,7 @@ __all__ = [
     "neg",
     "permute_copy",
     "relu",
+    "rope",
     "rsqrt",
     "sigmoid",
     "silu",
