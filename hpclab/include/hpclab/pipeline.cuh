@@ -39,11 +39,11 @@ struct Pipeline {
     }
   }
 
-  // The producer: once the next stage is empty, `load(stage, full)` must ask for all its bytes.
+  // The producer: once the next stage is empty, `load(stage, full)` must ask for so many bytes.
   template <class Load>
-  __device__ void produce(Load load) {
+  __device__ void produce(Load load, int bytes = sizeof(Stage)) {
     barriers.empty[position.stage].wait(position.parity ^ 1);  // the phase of the lap before
-    barriers.full[position.stage].arrive_expecting(sizeof(Stage));
+    barriers.full[position.stage].arrive_expecting(bytes);
     load(stages[position.stage], barriers.full[position.stage]);
     position.advance();
   }
