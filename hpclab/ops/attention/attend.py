@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hpclab.ops import seeds
 from hpclab.ops.attention import backward, forward
 from hpclab.ops.attention.arguments import scale_of, with_aligned_rows
 from hpclab.ops.attention.problem import Gradients, Packing, Problem
@@ -147,5 +148,4 @@ ATTEND = Operator(f"attention({_INPUTS}) -> (Tensor, Tensor)", _run, _allocate, 
 
 
 def draw_seed(dropout: float, like: Tensor) -> Tensor | None:
-    """From torch's generator, so `torch.manual_seed`, checkpointing and CUDA graphs all apply."""
-    return torch.randint(2**63 - 1, (1,), device=like.device) if dropout > 0 else None
+    return seeds.draw_seed(like) if dropout > 0 else None

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hpclab.ops.gemm.product import is_aligned
+from hpclab.ops.seeds import keeping
 from hpclab.runtime import Target
 
 HEAD_SIZE_STEP = 8
@@ -144,8 +145,7 @@ class Problem:
         return *scores(self.mask), struct.pack("<q", kind)
 
     def _dropout_struct(self) -> tuple[Any, ...]:
-        threshold = min(round(self.dropout * 2**32), 2**32 - 1)
-        boost = 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+        threshold, boost = keeping(self.dropout)
         return self.seed if self.dropout > 0 else _NULL, struct.pack("<If", threshold, boost)
 
 

@@ -2,6 +2,7 @@
 
 from hpclab.ops.elementwise.arithmetic import add, addcmul, cast, div, mul, neg, sub
 from hpclab.ops.elementwise.custom import define
+from hpclab.ops.elementwise.dropout import dropout
 from hpclab.ops.elementwise.gated import geglu, swiglu
 from hpclab.ops.elementwise.permute import permute_copy, transpose_copy
 from hpclab.ops.elementwise.rope import rope
@@ -20,6 +21,8 @@ from hpclab.ops.elementwise.unary import (
     squared_relu,
     tanh,
 )
+from hpclab.ops.indexing.embedding import embedding
+from hpclab.ops.indexing.gather import gather
 
 __all__ = [
     "abs",
@@ -29,7 +32,10 @@ __all__ = [
     "clamp",
     "define",
     "div",
+    "dropout",
+    "embedding",
     "exp",
+    "gather",
     "geglu",
     "gelu",
     "leaky_relu",

@@ -20,9 +20,16 @@ def is_number(operand: Operand, device: torch.device) -> bool:
 
 
 def make_plan(
-    source: Module, function: str, out: torch.Tensor, inputs: Sequence[Operand]
+    source: Module,
+    function: str,
+    out: torch.Tensor,
+    inputs: Sequence[Operand],
+    name: str = "pointwise",
 ) -> RepeatedLaunch:
-    """A launch for `(out, *inputs)`, or others with their shapes, strides, dtypes and alignment."""
+    """A launch for `(out, *inputs)`, or others with their shapes, strides, dtypes and alignment.
+
+    A kernel of another `name` must have the same parameters.
+    """
     operands = [out, *inputs]
     numbers = [is_number(operand, out.device) for operand in operands]
     tensors = [t for t in operands if isinstance(t, torch.Tensor) and t.device == out.device]
@@ -57,7 +64,7 @@ def make_plan(
         pairs = zip(operands, structs, strict=True)
         return packs, tail, shape, *[(x, steps) if steps else (float(x),) for x, steps in pairs]
 
-    pointwise = kernel(source, "pointwise", function, width, threads, loads, len(sizes), *types)
+    pointwise = kernel(source, name, function, width, threads, loads, len(sizes), *types)
     grid = layout.ceil_div(max(packs, tail), threads * loads)
     return RepeatedLaunch(pointwise, grid, threads, arguments)
 

@@ -1,5 +1,6 @@
 """Lesson 02: operators that combine many elements into few."""
 
+from hpclab.ops.indexing.gather import scatter_add
 from hpclab.ops.reduction.batch_norm import batch_norm
 from hpclab.ops.reduction.cross_entropy import cross_entropy
 from hpclab.ops.reduction.cumsum import cumsum
@@ -27,6 +28,7 @@ __all__ = [
     "logsumexp",
     "mean",
     "rms_norm",
+    "scatter_add",
     "softmax",
     "sum",
     "topk",
