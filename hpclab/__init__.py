@@ -8,7 +8,12 @@ from hpclab import nn
 from hpclab.nn.fusing import fuse_for_inference
 from hpclab.nn.patching import patch, unpatch
 from hpclab.ops import attention, convolution, elementwise, gemm, quantization, reduction
-from hpclab.ops.attention import decode_attention, scaled_dot_product_attention, varlen_attention
+from hpclab.ops.attention import (
+    decode_attention,
+    rope_and_cache,
+    scaled_dot_product_attention,
+    varlen_attention,
+)
 from hpclab.ops.convolution import (
     adaptive_avg_pool2d,
     avg_pool2d,
@@ -50,9 +55,24 @@ from hpclab.ops.elementwise import (
     transpose_copy,
     where,
 )
-from hpclab.ops.gemm import addmm, bmm, grouped_mm, linear, linear_cross_entropy, matmul, scaled_mm
+from hpclab.ops.gemm import (
+    addmm,
+    bmm,
+    grouped_mm,
+    linear,
+    linear_cross_entropy,
+    matmul,
+    rms_norm_linear,
+    scaled_mm,
+)
 from hpclab.ops.planning import kernels_of
-from hpclab.ops.quantization import int8_matmul
+from hpclab.ops.quantization import (
+    dequantize,
+    int8_matmul,
+    quantize,
+    rms_norm_quantize,
+    swiglu_quantize,
+)
 from hpclab.ops.reduction import (
     add_rms_norm,
     amax,
@@ -68,6 +88,7 @@ from hpclab.ops.reduction import (
     logsumexp,
     mean,
     rms_norm,
+    sample,
     scatter_add,
     softmax,
     sum,
@@ -106,6 +127,7 @@ __all__ = [
     "cross_entropy",
     "cumsum",
     "decode_attention",
+    "dequantize",
     "div",
     "dropout",
     "elementwise",
@@ -138,11 +160,16 @@ __all__ = [
     "patch",
     "permute_copy",
     "quantization",
+    "quantize",
     "reduction",
     "relu",
     "rms_norm",
+    "rms_norm_linear",
+    "rms_norm_quantize",
     "rope",
+    "rope_and_cache",
     "rsqrt",
+    "sample",
     "scaled_dot_product_attention",
     "scaled_mm",
     "scatter_add",
@@ -154,6 +181,7 @@ __all__ = [
     "sub",
     "sum",
     "swiglu",
+    "swiglu_quantize",
     "tanh",
     "target",
     "topk",

@@ -2,5 +2,9 @@
 
 from hpclab.course import Ladder, Study
 
-LADDERS: list[Ladder] = []
+from .ladders.w8a8 import W8A8
+
+LADDERS: list[Ladder] = [
+    W8A8,
+]
 STUDIES: list[Study] = []

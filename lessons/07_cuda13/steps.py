@@ -5,6 +5,7 @@ from hpclab.course import Ladder, Study
 from .ladders.cluster import CLUSTER_SOFTMAX, CLUSTER_WIDTHS
 from .ladders.fp8 import ACCUMULATOR, FP8, SCALES
 from .ladders.gemm import GEMM, TIMELINE
+from .ladders.int8 import INT8
 from .ladders.launch import LAUNCH_COST
 from .ladders.models import TRANSFORMERS
 from .ladders.tma import TMA, TMA_IN_CACHE
@@ -14,6 +15,7 @@ LADDERS: list[Ladder] = [
     CLUSTER_SOFTMAX,
     GEMM,
     FP8,
+    INT8,
 ]
 STUDIES: list[Study] = [
     TMA_IN_CACHE,

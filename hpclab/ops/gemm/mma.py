@@ -56,7 +56,7 @@ SMALL = Tiling(32, 64, 128, 16, 32, stages=4, blocks_per_sm=4, speed=0.43)
 
 
 def choose(
-    batch: int, m: int, n: int, k: int, target: Target, packed: bool = True
+    batch: int, m: int, n: int, k: int, target: Target, packed: bool = True, may_split: bool = True
 ) -> tuple[Tiling, int]:
     """The tiling, and the parts into which k is split, with which the busiest SM ends first."""
 
@@ -73,7 +73,9 @@ def choose(
     choices = [
         (tiling, max(1, min(blocks // tiling.tiles(batch, m, n), k // _SHORTEST_SPLIT)))
         for tiling in tilings
-        for blocks in (0, target.multiprocessors, 2 * target.multiprocessors)
+        for blocks in (
+            (0, target.multiprocessors, 2 * target.multiprocessors) if may_split else (0,)
+        )
     ]
     return min(choices, key=busiest)
 

@@ -1,0 +1,54 @@
+"""The int8 ladder: lesson 06's product on the FP8 kernel's loop."""
+
+import torch
+from torch import Tensor
+
+import hpclab
+from hpclab import TensorMap
+from hpclab.course import Ladder, Step, Work, Yardstick, multiprocessors, require_round
+from hpclab.runtime import Kernel
+
+from .gemm import KIB, layer_flops
+
+
+def launch(kernel: Kernel, a: Tensor, b: Tensor, c: Tensor) -> None:
+    (m, n), k = c.shape, a.shape[1]
+    require_round(128, m, n)
+    require_round(128, k)
+    maps = [TensorMap(x[None], (1, 128, 128), swizzle=128) for x in (a, b)]
+    args = *maps, TensorMap(c[None], (1, 16, 32), swizzle=128), c, m, n, k
+    shared = 4 * 48 * KIB + 8 * 2 * 2 * KIB + 64  # the stages, the parcels and the barriers
+    kernel(grid=multiprocessors(c.device) // 2 * 2, block=384, args=args, shared_mem=shared)
+
+
+def operands(shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, ...]:
+    m, n, k = shape
+    return tuple(
+        torch.randint(-127, 128, (rows, k), dtype=torch.int8, device=device) for rows in (m, n)
+    )
+
+
+def in_hpclab(a: Tensor, b: Tensor) -> Tensor:
+    return hpclab.int8_matmul(a, b.T)
+
+
+SUMS = Work(
+    "int8_matmul, to int32, 4096^3",
+    operands,
+    (4096, 4096, 4096),
+    (256, 512, 384),
+    lambda a, b: a.double() @ b.double().T,
+    ["cublas"],
+    flops=layer_flops,
+    unit="TOP/s",
+    peer=lambda a, b: torch._int_mm(a, b.T),
+)
+INT8 = Ladder(
+    "int8",
+    SUMS,
+    [
+        Step("int8/1_integers.cu", "FP8's loop on integers", launch, ["int8_gemm"]),
+        Step("int8/final.cu", "hpclab.int8_matmul", in_hpclab, target="sm_90"),
+    ],
+    [Yardstick("gemm-int8", SUMS, in_hpclab, bar=1.60, aim=2.10, target="sm_90")],
+)
