@@ -107,19 +107,19 @@ def record(name: str, names: Sequence[str], publish: bool) -> int:
     cases = [case.case for group in groups for case in group.yardstick]
     if cases:
         print(reports.recorded_yardstick([lesson], cases, results))
-    if not names:
-        with progress(f"Running {lesson.notebook.name}"):
-            notebook = notebooks.execute(lesson, results)
-        notebooks.save(notebook, lesson.notebook if publish else folder / lesson.notebook.name)
+    for path in [] if names else lesson.notebooks:
+        with progress(f"Running {path.name}"):
+            notebook = notebooks.execute(path, results)
+        notebooks.save(notebook, path if publish else folder / path.name)
     print(f"Saved in {folder}")
     return 0
 
 
 def refresh(name: str) -> int:
-    lesson = find_lesson(name)
-    with progress(f"Running {lesson.notebook.name}"):
-        notebooks.refresh(lesson)
-    print(f"Saved {lesson.notebook}")
+    for path in find_lesson(name).notebooks:
+        with progress(f"Running {path.name}"):
+            notebooks.refresh(path)
+        print(f"Saved {path}")
     return 0
 
 

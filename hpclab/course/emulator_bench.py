@@ -99,8 +99,15 @@ def _exercises(lesson: Lesson) -> list[Figure]:
 
 
 def _notebook(lesson: Lesson) -> list[Figure]:
-    seconds = _seconds(notebooks.execute, lesson)
-    return [(f"lesson {lesson.number}'s notebook", seconds, "s", NOTEBOOK_SECONDS)]
+    return [
+        (
+            f"lesson {lesson.number}'s {path.name}",
+            _seconds(notebooks.execute, path),
+            "s",
+            NOTEBOOK_SECONDS,
+        )
+        for path in lesson.notebooks
+    ]
 
 
 def _scaling(lesson: Lesson) -> list[Figure]:

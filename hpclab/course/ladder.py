@@ -32,6 +32,7 @@ class Work:
         flops: Given meta inputs, the floating-point operations. With it, speeds are in TFLOP/s.
         peer: Torch's own call, where `reference` is only a formula for float64 inputs. It gives
             the outputs their types, so it must work on "meta".
+        unit: What its speeds are called. "TOP/s" says that `flops` counts integer operations.
     """
 
     description: str
@@ -44,6 +45,7 @@ class Work:
     count: Callable[..., int] | None = None
     flops: Callable[..., int] | None = None
     peer: Callable[..., Any] | None = None
+    unit: str = "TFLOP/s"
 
     @property
     def in_torch(self) -> Callable[..., Any]:

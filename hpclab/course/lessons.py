@@ -46,7 +46,7 @@ def find_lesson(name: str | int) -> "Lesson":
 
 
 class Lesson:
-    """A lesson's folder. Its `steps.py` lists `LADDERS` and, if it has any, `STUDIES`."""
+    """A lesson's folder. Its `steps.py` lists `LADDERS`, and may list `STUDIES` and `SEQUELS`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
@@ -68,6 +68,12 @@ class Lesson:
     @functools.cached_property
     def studies(self) -> Sequence[Study]:
         return getattr(self.load("steps.py"), "STUDIES", ())
+
+    @functools.cached_property
+    def notebooks(self) -> list[Path]:
+        """The one that is named after the folder, and then those that `SEQUELS` names."""
+        sequels = getattr(self.load("steps.py"), "SEQUELS", ())
+        return [self.notebook, *(self.folder / name for name in sequels)]
 
     def select(self, names: Sequence[str] = ()) -> list[Ladder | Study]:
         """The ladders and studies with these names, or all of them."""

@@ -30,7 +30,7 @@ def measure_ladder(lesson: Lesson, ladder: Ladder, device: torch.device) -> dict
     work, able = ladder.work, lesson.steps_on(ladder, device)
     size: dict[str, Any] = {"work": work.description, "bytes": work.bytes()}
     if work.flops:
-        size["flops"] = work.flops(*work.meta_inputs())
+        size |= {"flops": work.flops(*work.meta_inputs()), "unit": work.unit}
     if not able:
         return size | {"ceiling_gbps": measure_bandwidth(device), "steps": [], "peers": {}}
     problem = Problem(work, work.shape, device)

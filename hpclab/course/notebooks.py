@@ -1,4 +1,4 @@
-"""Run a lesson's notebook, and save it with its outputs."""
+"""Run a notebook, and save it with its outputs."""
 
 import os
 import re
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from hpclab.course import recordings
-from hpclab.course.lessons import Lesson
 from hpclab.runtime.extras import require
 from hpclab.runtime.files import write_atomically
 
@@ -19,32 +18,32 @@ _PURPOSE = "Running a notebook"
 _CELL_TIMEOUT_S = 900
 
 
-def execute(lesson: Lesson, results: str = recordings.SHIPPED) -> Any:
+def execute(path: Path, results: str = recordings.SHIPPED) -> Any:
     """The notebook, run from the top. It shows the recording `results` in place of measuring."""
     nbclient = require("nbclient", _PURPOSE, "course")
-    notebook = _read(lesson.notebook)
+    notebook = _read(path)
     client = nbclient.NotebookClient(
         notebook, timeout=_CELL_TIMEOUT_S, record_timing=False, coalesce_streams=True
     )
     try:
-        client.execute(cwd=str(lesson.folder), env=os.environ | {recordings.REPLAY: results})
+        client.execute(cwd=str(path.parent), env=os.environ | {recordings.REPLAY: results})
     except nbclient.exceptions.CellExecutionError as error:
         words = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-        raise ValueError(f"{lesson.notebook} was not saved. {words}") from None
+        raise ValueError(f"{path} was not saved. {words}") from None
     return notebook
 
 
-def refresh(lesson: Lesson) -> None:
+def refresh(path: Path) -> None:
     """Bring the saved outputs up to date. Without a GPU, those that need one stay as they are."""
-    notebook = execute(lesson)
+    notebook = execute(path)
     if not torch.cuda.is_available():
-        for cell, saved in zip(notebook.cells, _read(lesson.notebook).cells, strict=True):
+        for cell, saved in zip(notebook.cells, _read(path).cells, strict=True):
             if GPU_TAG in cell.metadata.get("tags", ()):
                 cell.outputs = saved.outputs
                 for output in cell.outputs:
                     if "execution_count" in output:
                         output.execution_count = cell.execution_count
-    save(notebook, lesson.notebook)
+    save(notebook, path)
 
 
 def save(notebook: Any, path: Path) -> None:

@@ -51,14 +51,14 @@ def ladder_plot(
     """Each step's speed beside its peers': in TFLOP/s, or in GB/s beside the memory's limit."""
     data = recording.data
     if "flops" in data and (peer := recording.fastest_peer):
-        rate, unit, what = recording.tflops, "TFLOP/s", "useful arithmetic"
+        rate, unit, what = recording.tflops, recording.unit, "useful arithmetic"
         limit, ceiling = PEER_NAMES[peer], rate(data["peers"][peer]["us"])
     else:
         rate, unit, what = recording.gbps, "GB/s", "useful bytes moved"
         limit, ceiling = "a plain copy", data["ceiling_gbps"]
 
     def text(speed: float) -> str:
-        return f"{speed:,.{int(unit == 'TFLOP/s' and speed < 100)}f}"
+        return f"{speed:,.{int(unit != 'GB/s' and speed < 100)}f}"
 
     bars, numbers = [], {step.name: step.number for step in steps}
     for index, step in enumerate(data["steps"], start=1):

@@ -47,6 +47,11 @@ class Recording:
         return self.data["flops"] / us / 1e6
 
     @property
+    def unit(self) -> str:
+        """What `tflops` is called."""
+        return self.data.get("unit", "TFLOP/s")
+
+    @property
     def step_names(self) -> list[str]:
         return [step["name"] for step in self.data["steps"]]
 

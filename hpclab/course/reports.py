@@ -23,7 +23,7 @@ def timing_table(recording: Recording, names: Sequence[str], outdated: Collectio
     entries += [(PEER_NAMES[name], "", peer) for name, peer in data["peers"].items()]
     if "flops" in data and (peer := recording.fastest_peer):
         rate, limit = recording.tflops, recording.tflops(data["peers"][peer]["us"])
-        columns, note = ["TFLOP/s", f"of {PEER_NAMES[peer]}"], f"{data['work']}."
+        columns, note = [recording.unit, f"of {PEER_NAMES[peer]}"], f"{data['work']}."
     else:
         rate, limit = recording.gbps, data["ceiling_gbps"]
         columns = ["GB/s", "of a copy"]

@@ -104,9 +104,12 @@ class LessonView:
         """An exercise: its task, starter, check, hints and solution."""
         return ExerciseView(*find_exercise(name, [self._lesson]))
 
-    def yardstick(self) -> Table:
-        """The lesson's operators beside their peers, from the shipped recording."""
-        return reports.recorded_yardstick([self._lesson])
+    def yardstick(self, *cases: str) -> Table:
+        """The lesson's operators beside their peers, from the shipped recording: all, or `cases`."""
+        known = [case.case for group in self._lesson.select() for case in group.yardstick]
+        if unknown := [case for case in cases if case not in known]:
+            raise ValueError(f"there is no case {unknown[0]!r}: choose from {', '.join(known)}")
+        return reports.recorded_yardstick([self._lesson], cases)
 
 
 class LadderView:

@@ -28,4 +28,6 @@ def test_a_ladder_for_one_row_is_not_enlarged():
 def test_every_part_reports(monkeypatch):
     monkeypatch.setattr(emulator_bench, "all_lessons", lambda: [find_lesson("01")])
     cases = "\n".join(row[0] for row in emulator_bench.run().rows)
-    assert all(part in cases for part in ("check axpy", "01's notebook", "100x", "peak memory"))
+    assert all(
+        part in cases for part in ("check axpy", "01's elementwise.ipynb", "100x", "peak memory")
+    )

@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("site")]
 
 ROOT = Path(__file__).resolve().parents[2]
 LESSONS = all_lessons(ROOT / "lessons")
+NOTEBOOKS = [path for lesson in LESSONS for path in lesson.notebooks]
 
 FAULTS = r"""() => {
   const faults = [], root = document.documentElement, article = document.querySelector("article");
@@ -129,16 +130,16 @@ def test_every_link_reaches_its_page_and_anchor(folder):
     assert not broken
 
 
-@pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.number)
-def test_a_lesson_has_all_its_code_pictures_and_maths(page, lesson):
-    cells = nbformat.read(lesson.notebook, as_version=4).cells
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_lesson_has_all_its_code_pictures_and_maths(page, notebook):
+    cells = nbformat.read(notebook, as_version=4).cells
     outputs = [output.get("data", {}) for cell in cells for output in cell.get("outputs", ())]
     markdown = "\n".join(data.get("text/markdown", "") for data in outputs)
     listings = re.findall(r"^```(?:cpp|diff)\n(.*?)\n```$", markdown, re.MULTILINE | re.DOTALL)
     code = [cell.source for cell in cells if cell.cell_type == "code"]
     prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
 
-    page.goto(f"lessons/{lesson.folder.name}/{lesson.topic}.html")
+    page.goto(f"lessons/{notebook.parent.name}/{notebook.stem}.html")
     shown = {text.strip() for text in page.locator("article pre > code").all_text_contents()}
     assert any("__global__" in listing for listing in listings)
     assert {text.strip() for text in (*listings, *code) if text.strip()} <= shown
