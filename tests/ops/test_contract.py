@@ -213,8 +213,8 @@ def test_autocast_gives_torchs_dtypes(case, dtype, device):
 NO_ARITHMETIC = """
     _reshape_alias _to_copy _unsafe_view alias as_strided clone contiguous copy_ detach empty
     empty_like empty_strided expand expand_as fill_ flatten full full_like movedim mT narrow
-    new_empty new_empty_strided new_full new_zeros permute randint random_ reshape resize_ select slice squeeze t to
-    transpose unflatten unsqueeze view view_as zero_ zeros zeros_like
+    new_empty new_empty_strided new_full new_zeros permute randint random_ reshape resize_
+    select slice squeeze t to transpose unflatten unsqueeze view view_as zero_ zeros zeros_like
 """
 
 

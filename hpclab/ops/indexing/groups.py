@@ -53,7 +53,7 @@ def group(keys: Tensor, limit: int, dtype: torch.dtype = torch.int64) -> Groups:
 def sum_groups(
     out: Tensor, keys: Tensor, rows: Tensor, skipped: int = -1, onto: bool = False
 ) -> Tensor:
-    """Set row k of a contiguous `out` to the sum of the `rows` whose key is k, or add that `onto` it.
+    """Write the sum of the `rows` whose key is k to row k of a contiguous `out`, or add it `onto`.
 
     The rows whose key is `skipped` are left out. The sums are float32, and in a fixed order.
     """

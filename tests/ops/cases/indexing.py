@@ -133,5 +133,6 @@ for order, options in {"": {}, "-in-order": {"deterministic": True}}.items():
                 ("70001-rows", ON_GPU, 1, (70_001, 9), (70_001, 13), (70_001, 13)),
             ]
         ),
-        scatter_add(f"special{order}", 1, special_terms, **ONLY_F32, **options),
+        # A float atomic flushes denormals, in torch too, but not on its CPU.
+        scatter_add(f"special{order}", 1, special_terms, **ONLY_F32, **(options or ON_GPU)),
     ]
