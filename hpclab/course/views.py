@@ -105,7 +105,7 @@ class LessonView:
         return ExerciseView(*find_exercise(name, [self._lesson]))
 
     def yardstick(self, *cases: str) -> Table:
-        """The lesson's operators beside their peers, from the shipped recording: all, or `cases`."""
+        """The operators beside their peers, from the shipped recording: all, or only `cases`."""
         known = [case.case for group in self._lesson.select() for case in group.yardstick]
         if unknown := [case for case in cases if case not in known]:
             raise ValueError(f"there is no case {unknown[0]!r}: choose from {', '.join(known)}")
