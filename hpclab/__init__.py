@@ -62,6 +62,9 @@ from hpclab.ops.gemm import (
     linear,
     linear_cross_entropy,
     matmul,
+    moe_gate,
+    moe_permute,
+    moe_unpermute,
     rms_norm_linear,
     scaled_mm,
 )
@@ -72,6 +75,7 @@ from hpclab.ops.quantization import (
     quantize,
     rms_norm_quantize,
     swiglu_quantize,
+    weight_only_linear,
 )
 from hpclab.ops.reduction import (
     add_rms_norm,
@@ -154,6 +158,9 @@ __all__ = [
     "maximum",
     "mean",
     "minimum",
+    "moe_gate",
+    "moe_permute",
+    "moe_unpermute",
     "mul",
     "neg",
     "nn",
@@ -189,6 +196,7 @@ __all__ = [
     "unpatch",
     "var",
     "varlen_attention",
+    "weight_only_linear",
     "where",
 ]
 

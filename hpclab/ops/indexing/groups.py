@@ -50,6 +50,13 @@ def group(keys: Tensor, limit: int, dtype: torch.dtype = torch.int64) -> Groups:
     return Groups(keys, origins, ends)
 
 
+def pack_width(rows: Tensor) -> int:
+    """The elements in 16 bytes, if a matrix's rows are whole and aligned packs of those, or 1."""
+    width = layout.PACK_BYTES // rows.itemsize
+    whole = rows.shape[1] % width == 0
+    return width if whole and layout.is_packable(rows, rows.stride(), -1, width) else 1
+
+
 def sum_groups(
     out: Tensor, keys: Tensor, rows: Tensor, skipped: int = -1, onto: bool = False
 ) -> Tensor:
@@ -59,10 +66,7 @@ def sum_groups(
     """
     if out.numel() == 0:
         return out
-    groups, columns = group(keys, len(out)), out.shape[1]
-    width = layout.PACK_BYTES // rows.itemsize
-    if columns % width or not layout.is_packable(rows, rows.stride(), -1, width):
-        width = 1
+    groups, columns, width = group(keys, len(out)), out.shape[1], pack_width(rows)
     packs, runs = columns // width, len(rows) // _RUN
     strides, shape = layout.strides_struct(rows.stride()), layout.shape_struct([1, packs])
     fields = rows, strides, groups.origins, shape
