@@ -26,6 +26,7 @@ PEER_NAMES = {
     "cublas": "cuBLAS",
     "cudnn": "cuDNN",
     "flash2": "FlashAttention-2",
+    "tinygemm": "PyTorch's tinygemm",
 }
 
 

@@ -1,0 +1,62 @@
+// W4A16, step 5a: a pipeline.
+//
+// There is one warp for 16 rows now, and it waits for each group's kilobyte before it asks for the
+// next. With `cp.async` it keeps several on their way. A lane reads only what it copied itself, so
+// the ring needs no barrier.
+//
+// Block: one warp, for 16 elements of y. packs is [n / 16][k / 64][lane], of four words each.
+#include <hpclab/async_copy.cuh>
+#include <hpclab/mma_instruction.cuh>
+#include <hpclab/reduce.cuh>
+#include <hpclab/shared_address.cuh>
+
+#include "unpack.cuh"
+
+using namespace w4a16;
+
+constexpr int STAGES = 4;
+
+// Add a pack's products with the lane's 16 values of x. All 8 columns of B hold the same x.
+__device__ void multiply(float (&sums)[4], Pack<unsigned> pack, const bfloat16* x) {
+  auto pairs = reinterpret_cast<const unsigned*>(x);
+  Pack<unsigned> b[2] = {Pack<unsigned>::load(pairs), Pack<unsigned>::load(pairs + 4)};
+  for (int word = 0; word < 4; ++word) {
+    unsigned a[4];
+    for (int i = 0; i < 4; ++i) {
+      unsigned biased = insert(pack.items[word] >> 4 * i, 0xf * BOTH, MAGIC<bfloat16>);
+      a[i] = subtract_pairs<bfloat16>(biased, MAGIC<bfloat16> + 8 * BOTH);
+    }
+    const unsigned* inputs = b[word / 2].items + word % 2 * 2;
+    Mma<bfloat16>::run(sums, a, inputs[0], inputs[1]);
+  }
+}
+
+extern "C" __global__ void gemv(const bfloat16* x, const Pack<unsigned>* packs, const float* scales,
+                                bfloat16* y, int k) {
+  int lane = threadIdx.x, row = 16 * blockIdx.x + lane / 4, groups = k / 128;
+  packs += blockIdx.x * groups * 2 * WARP + lane, scales += row * groups, x += lane % 4 * 16;
+
+  __shared__ Pack<unsigned> ring[STAGES][2][WARP];
+  auto fetch = [&](int group) {
+    for (int side = 0; side < 2 && group < groups; ++side) {
+      copy_async(shared_address(&ring[group % STAGES][side][lane]),
+                 packs + (2 * group + side) * WARP);
+    }
+    commit_copies();
+  };
+  for (int group = 0; group < STAGES - 1; ++group) fetch(group);
+
+  float upper = 0.0f, lower = 0.0f;  // of `row`, and of the one 8 below it
+#pragma unroll 1
+  for (int group = 0; group < groups; ++group) {
+    fetch(group + STAGES - 1);
+    wait_for_copies<STAGES - 1>();
+    float unscaled[4] = {};
+    for (int side = 0; side < 2; ++side) {
+      multiply(unscaled, ring[group % STAGES][side][lane], x + 128 * group + 64 * side);
+    }
+    upper += scales[group] * unscaled[0];
+    lower += scales[8 * groups + group] * unscaled[2];
+  }
+  if (lane % 4 == 0) y[row] = bfloat16(upper), y[row + 8] = bfloat16(lower);
+}
