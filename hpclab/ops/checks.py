@@ -60,11 +60,16 @@ def check_out(
         raise ValueError(f"{operator}: `out` is on {out.device}, but the inputs are on {device}")
     if tuple(out.shape) != tuple(shape):
         raise ValueError(f"{operator}: `out` has shape {tuple(out.shape)}, not {tuple(shape)}")
-    if has_memory(out) and out.numel():
+    check_distinct_elements(operator, "out", out)
+
+
+def check_distinct_elements(operator: str, name: str, tensor: torch.Tensor) -> None:
+    """A tensor that is written must not be an expanded one."""
+    if has_memory(tensor) and tensor.numel():
         reach = 0  # how far the dimensions with smaller strides extend
-        for step, size in sorted(zip(out.stride(), shape, strict=True)):
+        for step, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
             if size > 1 and step <= reach:
-                raise ValueError(f"{operator}: `out` has elements that may share memory")
+                raise ValueError(f"{operator}: `{name}` has elements that may share memory")
             reach += step * (size - 1)
 
 

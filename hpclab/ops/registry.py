@@ -58,7 +58,8 @@ class Operator:
         run: Allocates the results and launches the kernels. It never returns an argument.
         fake: Gives results of the same shapes, strides and dtypes, without data.
         backward, setup_context: As in `torch.library.register_autograd`. Without `backward`,
-            asking for a gradient through a floating-point result raises.
+            asking for a gradient through a floating-point result raises. Torch takes no formula
+            for an operator that writes to an argument, so there the caller must refuse.
     """
 
     def __init__(
@@ -74,9 +75,10 @@ class Operator:
         _LIBRARY.impl(self.name, run, "CompositeExplicitAutograd")
         self.overload = getattr(torch.ops.hpclab, self.name).default
         torch.library.register_fake(self.overload, fake, lib=_LIBRARY)
-        torch.library.register_autograd(
-            self.overload, backward or self._refuse, setup_context=setup_context, lib=_LIBRARY
-        )
+        if not self.overload._schema.is_mutable:
+            torch.library.register_autograd(
+                self.overload, backward or self._refuse, setup_context=setup_context, lib=_LIBRARY
+            )
 
     def __call__(self, *args: Any) -> Any:
         return self.dispatch(*args) if needs_dispatcher(args) else self._run(*args)

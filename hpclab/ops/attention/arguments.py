@@ -15,6 +15,7 @@ from hpclab.ops.attention.problem import (
     has_aligned_rows,
 )
 from hpclab.ops.elementwise.arithmetic import CAST
+from hpclab.ops.gemm.arguments import check_rank
 
 INTEGERS = (torch.int32, torch.int64)
 _ALIGNMENTS = ("top_left", "bottom_right")
@@ -37,6 +38,14 @@ def check_agree(operator: str, what: str, dim: int, **tensors: Tensor) -> None:
             f"{operator}: `{first}` of shape {tuple(a.shape)} and `{second}` of shape "
             f"{tuple(b.shape)} must have the same {what}"
         )
+
+
+def check_integers(operator: str, name: str, tensor: Tensor, rank: int, **batch: Tensor) -> None:
+    """Lengths or page numbers: an entry or a row for each sequence of the one tensor `batch`."""
+    checks.check_tensor(operator, name, tensor, INTEGERS)
+    check_rank(operator, name, tensor, rank, rank)
+    checks.check_same_device(operator, **batch, **{name: tensor})
+    check_agree(operator, "batch size", 0, **batch, **{name: tensor})
 
 
 def check_matrices(operator: str, rows: int, query: Tensor, key: Tensor, value: Tensor) -> None:

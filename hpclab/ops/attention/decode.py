@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hpclab.ops import checks
 from hpclab.ops.attention import arguments, split_keys
 from hpclab.ops.attention.problem import LONGEST
 from hpclab.ops.gemm.arguments import check_rank, operands
@@ -100,11 +99,11 @@ def decode_attention(
     arguments.check_groups(_NAME, "key_cache", query.shape[1], key_cache.shape[1])
     capacity = key_cache.shape[2]
     if lengths is not None:
-        _check_integers("lengths", lengths, 1, query)
+        arguments.check_integers(_NAME, "lengths", lengths, 1, query=query)
     if page_table is None:
         arguments.check_agree(_NAME, "batch size", 0, query=query, key_cache=key_cache)
     else:
-        _check_integers("page_table", page_table, 2, query)
+        arguments.check_integers(_NAME, "page_table", page_table, 2, query=query)
         capacity *= page_table.shape[1]
         if lengths is None and key_cache.shape[0] == 0 and page_table.numel():
             raise ValueError(f"{_NAME}: `key_cache` has no page for `page_table` to name")
@@ -117,11 +116,3 @@ def decode_attention(
     return_lse = arguments.check_flag(_NAME, "return_lse", return_lse)
     out, lse = DECODE(query, key_cache, value_cache, lengths, page_table, scale, return_lse)
     return (out, lse) if return_lse else out
-
-
-def _check_integers(name: str, tensor: Tensor, rank: int, query: Tensor) -> None:
-    checks.check_tensor(_NAME, name, tensor, arguments.INTEGERS)
-    check_rank(_NAME, name, tensor, rank, rank)
-    if tensor.device != query.device:
-        checks.check_same_device(_NAME, query=query, **{name: tensor})
-    arguments.check_agree(_NAME, "batch size", 0, query=query, **{name: tensor})

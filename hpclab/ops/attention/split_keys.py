@@ -100,8 +100,8 @@ def launch(tensors: tuple[Any, ...], scale: float) -> None:
     cache = (
         *heads(k),
         *heads(v),
-        *_integers(lengths),
-        *_integers(page_table),
+        *integers(lengths),
+        *integers(page_table),
         divisor_struct(max(page_size, 1)),
         struct.pack("<2i", pages, capacity),
     )
@@ -120,7 +120,7 @@ def launch(tensors: tuple[Any, ...], scale: float) -> None:
         kernel(SOURCE, "decoding::add_splits", q.dtype)(rows, threads, (output,), overlap=True)
 
 
-def _integers(tensor: Tensor | None) -> tuple[Any, ...]:
+def integers(tensor: Tensor | None) -> tuple[Any, ...]:
     """The struct `Integers`."""
     if tensor is None:
         return (bytes(32),)

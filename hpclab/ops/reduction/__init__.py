@@ -8,6 +8,7 @@ from hpclab.ops.reduction.extremes import amax, amin, argmax, argmin
 from hpclab.ops.reduction.group_norm import group_norm
 from hpclab.ops.reduction.layer_norm import add_rms_norm, layer_norm, rms_norm
 from hpclab.ops.reduction.logsumexp import logsumexp
+from hpclab.ops.reduction.sample import sample
 from hpclab.ops.reduction.softmax import log_softmax, softmax
 from hpclab.ops.reduction.sum import mean, sum
 from hpclab.ops.reduction.topk import topk
@@ -28,6 +29,7 @@ __all__ = [
     "logsumexp",
     "mean",
     "rms_norm",
+    "sample",
     "scatter_add",
     "softmax",
     "sum",

@@ -26,7 +26,7 @@ def _allocate(input: Tensor, k: int, dim: int, largest: bool) -> tuple[Tensor, T
     return input.new_empty(shape), input.new_empty(shape, dtype=torch.int64)
 
 
-def _as_rows(input: Tensor, dim: int) -> Tensor:
+def as_rows(input: Tensor, dim: int) -> Tensor:
     """A matrix whose rows are dense and run along `dim`. It is a copy only if it must be."""
     moved = input.movedim(dim, -1) if input.dim() else input.view(1)
     sizes, _ = layout.merge_dimensions(moved.shape[:-1], [moved.stride()[:-1]])
@@ -62,7 +62,7 @@ def _run(input: Tensor, k: int, dim: int, largest: bool) -> tuple[Tensor, Tensor
     values, indices = _allocate(input, k, dim, largest)
     if values.numel() == 0:
         return values, indices
-    matrix = _as_rows(input, dim)
+    matrix = as_rows(input, dim)
     rows, count = matrix.shape
     sizes = matrix.stride(0), count, k, math.prod(input.shape[dim + 1 :])
     coding = 32 - count.bit_length(), 0 if largest else 2**32 - 1
