@@ -28,6 +28,7 @@ from hpclab.nn.layers import (
     MaxPool2d,
     RMSNorm,
 )
+from hpclab.nn.quantized import QuantizedLinear
 
 __all__ = [
     "GELU",
@@ -48,6 +49,7 @@ __all__ = [
     "Linear",
     "LogSoftmax",
     "MaxPool2d",
+    "QuantizedLinear",
     "RMSNorm",
     "ReLU",
     "SiLU",
