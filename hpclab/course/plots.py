@@ -27,6 +27,7 @@ PEER_NAMES = {
     "cudnn": "cuDNN",
     "flash2": "FlashAttention-2",
     "tinygemm": "PyTorch's tinygemm",
+    "limit": "reading the weights",
 }
 
 
