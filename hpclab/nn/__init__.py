@@ -28,6 +28,7 @@ from hpclab.nn.layers import (
     MaxPool2d,
     RMSNorm,
 )
+from hpclab.nn.moe import MixtureOfExperts
 from hpclab.nn.quantized import QuantizedLinear
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "Linear",
     "LogSoftmax",
     "MaxPool2d",
+    "MixtureOfExperts",
     "QuantizedLinear",
     "RMSNorm",
     "ReLU",

@@ -248,3 +248,12 @@ def test_a_model_under_inductor_with_cuda_graphs():
         ours = torch.autograd.grad(y.sum(), inputs)
         torch.testing.assert_close(ours, gradients, rtol=1e-4, atol=1e-4)
         del y, ours
+
+
+@pytest.mark.parametrize("operator", [hpclab.swiglu, hpclab.geglu])
+def test_a_gates_two_gradients_take_one_launch(operator):
+    halves = torch.randn(3, 48).requires_grad_().chunk(2, dim=-1)
+    y = operator(*halves)
+    with hpclab.runtime.watch() as launches:
+        torch.autograd.grad(y, halves, y.detach())
+    assert len(launches) == 1
