@@ -5,7 +5,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from hpclab.ops.convolution import depthwise, direct, implicit, stem, winograd
+from hpclab.ops.convolution import depthwise, direct, hopper, implicit, stem, winograd
 from hpclab.ops.convolution.problem import Problem
 from hpclab.runtime import target_of
 
@@ -44,4 +44,6 @@ def family_of(problem: Problem, algorithm: str | None, *, of_weight: bool = Fals
     family = winograd if algorithm == "winograd" and not of_weight else implicit
     if not family.serves(problem):
         raise ValueError(f"convolution: the tensors are too large for `algorithm` {algorithm!r}")
+    if family is implicit and hopper.serves(problem, of_weight):
+        return hopper
     return stem if family is implicit and not of_weight and stem.serves(problem) else family
