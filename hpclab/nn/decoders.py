@@ -22,7 +22,7 @@ from transformers.utils.generic import can_return_tuple
 from hpclab.nn import attention_interface, layers
 from hpclab.nn.activations import SiLU
 from hpclab.nn.drop_in import DropIn, is_plain
-from hpclab.ops import attention, elementwise, gemm, reduction
+from hpclab.ops import elementwise, gemm, reduction
 
 
 def _as(dtype: torch.dtype, x: Tensor) -> Tensor:
@@ -130,7 +130,7 @@ class Attention(DropIn):
             projection(hidden_states).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
             for projection in (self.q_proj, self.k_proj, self.v_proj)
         )
-        q, k = attention.rope(q, *position_embeddings), attention.rope(k, *position_embeddings)
+        q, k = elementwise.rope(q, *position_embeddings), elementwise.rope(k, *position_embeddings)
         if past_key_values is not None:
             k, v = past_key_values.update(k, v, self.layer_idx)
         if hasattr(self, "sliding_window"):
