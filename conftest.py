@@ -1,12 +1,19 @@
 """How pytest runs the tests and the notebooks side by side."""
 
 import os
+import tempfile
 
 import pytest
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    """A notebook runs in its own folder, and must import this checkout's hpclab from there."""
+    """A notebook runs in its own folder, and must import this checkout's hpclab from there.
+
+    What the tests pass is kept out of the learner's progress.
+    """
+    state = tempfile.TemporaryDirectory()
+    config.add_cleanup(state.cleanup)
+    os.environ["XDG_STATE_HOME"] = state.name
     folders = [str(config.rootpath), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
 

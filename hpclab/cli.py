@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("names", metavar="LADDER", nargs="*", help="only these")
     sub.set_defaults(run=lambda args: commands.run(args.lesson, args.names))
 
-    sub = command("check", "check an exercise, or list them")
+    sub = command("check", "check an exercise, or list them with your progress")
     check_command.add_arguments(sub)
     sub.set_defaults(run=check_command.run)
 

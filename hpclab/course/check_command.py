@@ -1,17 +1,18 @@
-"""`hpclab check`: list the exercises, check an answer, or show a hint or the solution."""
+"""`hpclab check`: show the learner's progress, check an answer, or show a hint or the solution."""
 
 import argparse
 import sys
 from pathlib import Path
 
 from hpclab.course.exercise import find_exercise
-from hpclab.course.exercise_views import ExerciseView, exercise_table, solution_path
+from hpclab.course.exercise_views import ExerciseView, solution_path
+from hpclab.course.learning_path import progress_table
 from hpclab.course.lessons import all_lessons
 from hpclab.runtime.source import read_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("exercise", metavar="EXERCISE", nargs="?", help="without it, list them")
+    parser.add_argument("exercise", metavar="EXERCISE", nargs="?", help="without it, your progress")
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument(
         "file", metavar="FILE", nargs="?", type=Path, help="your answer (default: the starter)"
@@ -27,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     if args.exercise is None:
         if args.hint is not None or args.solution:
             raise ValueError("name the EXERCISE; `hpclab check` lists them")
-        _say(exercise_table(all_lessons()))
+        _say(progress_table(all_lessons()))
         return 0
     exercise = ExerciseView(*find_exercise(args.exercise))
     if args.hint is not None:

@@ -5,12 +5,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from hpclab.course import learning_path
 from hpclab.course.display import Markdown, Table, code_block, escape
 from hpclab.course.exercise import Exercise, exercises_of
 from hpclab.course.grading import Verdict, grade
 from hpclab.course.lessons import Lesson
 from hpclab.runtime import Module
-from hpclab.runtime.source import read_text
+from hpclab.runtime.source import read_text, without_comments
 from hpclab.runtime.targets import default_device
 
 
@@ -50,7 +51,7 @@ class ExerciseView:
     def check(self, code_or_path: str | os.PathLike[str] | None = None) -> Verdict:
         """Judge CUDA source, or a file of it; by default the starter's file as it is now.
 
-        A wrong kernel gives a false verdict, not an exception.
+        A wrong kernel gives a false verdict, not an exception. A pass is noted for `hpclab check`.
 
         Raises:
             OSError: The file cannot be read.
@@ -68,7 +69,10 @@ class ExerciseView:
             raise FileNotFoundError(f"there is no file {answer}")
         else:
             module = Module(path=Path(answer).expanduser())
-        return grade(self._exercise, module, default_device())
+        verdict = grade(self._exercise, module, default_device())
+        if verdict and not self._is_shipped_solution(module):
+            learning_path.note_pass(self.name)
+        return verdict
 
     def hint(self, n: int = 1) -> Markdown:
         """The `n`th hint. Each gives away more than the last."""
@@ -80,6 +84,11 @@ class ExerciseView:
     def solution(self) -> Markdown:
         """One answer that passes."""
         return code_block(read_text(solution_path(self)), "cpp")
+
+    def _is_shipped_solution(self, answer: Module) -> bool:
+        solution = solution_path(self)
+        texts = answer._source.text, read_text(solution) if solution.is_file() else ""
+        return len({"".join(without_comments(text).split()) for text in texts}) == 1
 
     def _task(self) -> list[str]:
         """The paragraphs of the starter's opening comment after its title, and the budget."""
