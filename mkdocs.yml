@@ -5,9 +5,14 @@ exclude_docs: /hooks/
 use_directory_urls: false
 watch: [README.md, hpclab, lessons]
 
+# Where the project's git repository is. With it, the home page's notebook cell need not ask.
+extra:
+  repository: !ENV [HPCLAB_REPOSITORY, ""]
+
 nav:
   - Home: index.md
   - Install: install.md
+  - A learning path: path.md
   - Lessons: []  # hooks/notebooks.py adds each notebook
   - Guides:
       - Operators: operators.md
@@ -18,18 +23,25 @@ nav:
       - The emulator: emulator.md
       - The inspector: inspector.md
       - Exercises: exercises.md
+  - Quick reference: quick_reference.md
+  - Things to play with: play.md
   - Speed: measurements.md
   - Reference:
       - Commands: commands.md
       - Operators: reference/operators.md
+      - Modules and models: reference/nn.md
       - Runtime: reference/runtime.md
       - Course: reference/course.md
+      - Device headers: reference/headers.md
+      - Library kernels: reference/kernels.md
   - Contributing: contributing.md
 
 # In this order: each works on what the ones above it made.
 hooks:
   - site_src/hooks/notebooks.py
   - site_src/hooks/reference.py
+  - site_src/hooks/cuda_reference.py
+  - site_src/hooks/figures.py
   - site_src/hooks/speed.py
   - site_src/hooks/links.py
   - site_src/hooks/maths.py

@@ -2,7 +2,9 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
+import hpclab
 from hpclab.course import recordings
 from hpclab.course.lessons import all_lessons
 from site_src.update_readme import HEADLINE
@@ -41,6 +43,33 @@ def test_the_readme_example_on_the_gpu(capsys):
 )
 def test_the_examples_of_a_guide(page):
     assert run_examples(f"site_src/{page}")["y"].isfinite().all()
+
+
+SNIPPETS = [
+    pytest.param(snippet, id=f"{page.stem}-{number}")
+    for page in [
+        ROOT / "site_src" / "quick_reference.md",
+        *sorted(ROOT.glob("site_src/guides/*.md")),
+    ]
+    for number, snippet in enumerate(
+        re.findall(r"^```cuda\n(.*?)^```", page.read_text(), re.DOTALL | re.M)
+    )
+]
+HEADERS = "mbarrier", "reduce", "tma", "warp_multiply"
+
+
+@pytest.mark.parametrize("snippet", SNIPPETS)
+def test_a_cuda_snippet_runs_without_a_fault_and_writes_its_result(snippet):
+    """A snippet is the body of a kernel for one warp, or for 32 x 32 threads."""
+    code = "".join(f"#include <hpclab/{name}.cuh>\n" for name in HEADERS)
+    code += "using namespace hpclab;\n__global__ void sample(const float* x, float* y, int n, "
+    code += f"const __grid_constant__ TensorMap map) {{\n{snippet}}}"
+    x, y = torch.rand(32, 32) + 1, torch.zeros(32, 32)
+    block = (32, 32) if "threadIdx.y" in snippet else 32
+    with hpclab.target("sm_90"):
+        sample = hpclab.Module(code=code).get_function("sample")
+        sample(1, block, (x, y, x.numel(), hpclab.TensorMap(x, (32, 32))))
+    assert y.isfinite().all() and y[0, 0] > 0
 
 
 def test_the_readme_has_the_recorded_speeds():

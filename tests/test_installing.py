@@ -83,6 +83,30 @@ def test_an_installed_package_runs_a_lesson_and_copies_the_course(install, kind,
     assert lesson_files(tmp_path / "my course") == lesson_files(ROOT / "lessons")
 
 
+def test_the_hosted_notebooks_cell_keeps_the_torch_and_cupy_that_are_there(
+    shared_environment, distributions, tmp_path
+):
+    host = shared_environment
+    theirs = [
+        f"{name}=={importlib.metadata.version(name).partition('+')[0]}"
+        for name in ("torch", "cupy-cuda12x")
+    ]
+    host.install("--exact", "pip", "ipython", *theirs)
+    (cell,) = re.findall(
+        r"^```ipython\n(.*?)^```", (ROOT / "README.md").read_text(), re.DOTALL | re.M
+    )
+    answer = f"input = lambda _: {distributions['git'].removeprefix('git+')!r}\n"
+    path = (
+        f"import os; os.environ['PATH'] = {str(host.python.parent)!r} + ':' + os.environ['PATH']\n"
+    )
+    (tmp_path / "cell.ipy").write_text(answer + path + cell)
+    assert "No faults" in uv.run(host.python, "-m", "IPython", "cell.ipy", cwd=tmp_path)
+
+    installed = uv.run(host.python, "-m", "pip", "freeze", cwd=tmp_path).split()
+    assert [each for each in installed if each.startswith(("torch=", "cupy"))] == sorted(theirs)
+    assert "steps agree" in hpclab(host, "run", "01", "relu", cwd=tmp_path / "course")
+
+
 def test_with_no_extra_the_recording_shows_and_the_named_command_mends_the_rest(install, tmp_path):
     environment = install("wheel")
     environment.pip("uninstall", "cuda-bindings")  # a torch for CUDA brings it; others do not

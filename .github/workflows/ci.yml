@@ -28,6 +28,8 @@ jobs:
       - run: pip install uv
       - run: bash .ci/run
       - run: uv run mkdocs build --strict
+        env:
+          HPCLAB_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
       - if: github.ref == 'refs/heads/main'
         uses: actions/upload-pages-artifact@v4
         with:

@@ -65,8 +65,14 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
         _pages[path] = file
         files.append(file)
 
-    for path in [path for path in _pages if path.suffix in (".md", ".ipynb") and path.is_file()]:
-        for target in _TARGET.findall(path.read_text("utf-8")):
+    for path, file in list(_pages.items()):
+        if docs in path.parents and file.is_documentation_page():
+            text = file.content_string  # an earlier hook may have written it
+        elif path.suffix in (".md", ".ipynb") and path.is_file():
+            text = path.read_text("utf-8")
+        else:
+            continue
+        for target in _TARGET.findall(text):
             add(_resolve(path.parent, target))
 
 

@@ -8,6 +8,7 @@ slot for the HTML between each two.
 import base64
 import hashlib
 import html
+import json
 import logging
 import re
 from pathlib import Path
@@ -27,14 +28,17 @@ log = logging.getLogger("mkdocs.hooks.notebooks")
 
 _SLOT = re.compile(r'<div data-slot="(\w+)"></div>')
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_QUESTION = re.compile(r"(?<=^repository = )input\(.*\)$", re.MULTILINE)
 _slots: dict[str, str] = {}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
     root = Path(config.docs_dir).parent
     _slots.clear()
-    home = _prose((root / "README.md").read_text("utf-8"))
-    files.append(File.generated(config, "index.md", content=home))
+    home = (root / "README.md").read_text("utf-8")
+    if address := config.extra["repository"]:
+        home = _QUESTION.sub(lambda _: json.dumps(address), home)
+    files.append(File.generated(config, "index.md", content=_prose(home)))
     pages = []
     for path in sorted(root.glob("lessons/[0-9][0-9]_*/*.ipynb")):
         uri = path.relative_to(root).with_suffix(".md").as_posix()

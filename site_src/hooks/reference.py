@@ -16,6 +16,7 @@ from hpclab.runtime import Kernel
 def on_files(files: Files, config: MkDocsConfig) -> None:
     public = _names(hpclab)
     families = {name: each for name, each in public.items() if isinstance(each, ModuleType)}
+    del families["nn"]
     operators = [
         "# Operator reference",
         "An operator is `hpclab.<name>`, and also `hpclab.<family>.<name>`. "
@@ -24,8 +25,21 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
     ]
     for name, family in families.items():
         operators += [f"## hpclab.{name}", family.__doc__ or "", *_entries(_names(family))]
-    covered = {name for family in families.values() for name in _names(family)} | set(families)
+    covered = {name for family in families.values() for name in _names(family)} | {*families, "nn"}
     rest = {name: each for name, each in public.items() if name not in covered}
+    for_models = {
+        name: each for name, each in rest.items() if each.__module__.startswith("hpclab.nn")
+    }
+    rest = {name: each for name, each in rest.items() if name not in for_models}
+    modules = _names(hpclab.nn)
+    nn = [
+        "# Modules and models",
+        "[Models](../models.md) shows these in use.",
+        "## hpclab",
+        *_entries(for_models),
+        "## hpclab.nn",
+        *_entries({name: each for name, each in modules.items() if name not in for_models}),
+    ]
     runtime = [
         "# Runtime reference",
         "[Your own kernels](../kernels.md) shows these in use.",
@@ -42,7 +56,8 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
         "## What `lesson` returns",
         *_entries({"LessonView": LessonView, "LadderView": LadderView}),
     ]
-    for name, parts in {"operators": operators, "runtime": runtime, "course": course}.items():
+    pages = {"operators": operators, "nn": nn, "runtime": runtime, "course": course}
+    for name, parts in pages.items():
         files.append(File.generated(config, f"reference/{name}.md", content="\n\n".join(parts)))
 
 

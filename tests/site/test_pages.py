@@ -1,12 +1,6 @@
-"""The real site, built strictly and read in Chromium."""
+"""The site's pages, read in Chromium."""
 
-import functools
-import http.server
 import re
-import shutil
-import subprocess
-import sys
-import threading
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin
 
@@ -16,6 +10,8 @@ import pytest
 import hpclab
 from hpclab.course import recordings
 from hpclab.course.lessons import all_lessons
+from tests.ops.case import Make
+from tests.ops.table import TYPICAL
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("site")]
 
@@ -48,58 +44,6 @@ FAULTS = r"""() => {
   for (const code of prose.querySelectorAll("pre, code, math, .output")) code.remove();
   return [...faults, ...(prose.textContent.match(/\$[^\s\d].*?\$|\\[a-z(\[]+|```|\]\(/g) ?? [])];
 }"""
-
-
-class QuietHandler(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    command = [sys.executable, "-m", "mkdocs", "build", "--strict", f"--site-dir={folder}"]
-    subprocess.run(command, cwd=ROOT, check=True)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def address(folder):
-    """The site under a folder of its host, as on GitHub Pages."""
-    handler = functools.partial(QuietHandler, directory=folder.parent)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/{folder.name}/"
-        server.shutdown()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright  # collecting the tests must not need it
-
-    found = filter(None, map(shutil.which, ["chromium", "google-chrome", "chromium-browser"]))
-    program = next(found, None)
-    assert program, "these tests need Chromium on the PATH"
-    offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=offline)
-
-
-@pytest.fixture
-def page(browser, address):
-    """A tab that must raise no error, miss no file and ask no other host for anything."""
-    tab, faults = browser.new_page(base_url=address), []
-
-    def note_request(request):
-        if not request.url.startswith((address, "data:", "blob:")):
-            faults.append(request.url)
-
-    tab.on("request", note_request)
-    tab.on("response", lambda response: response.status < 400 or faults.append(response.url))
-    tab.on("pageerror", faults.append)
-    yield tab
-    tab.close()
-    assert not faults
 
 
 def pages_in(folder):
@@ -165,8 +109,49 @@ def test_the_speed_page_has_every_ladder_and_case(page):
 
 def test_the_reference_has_every_public_name(page):
     headings = set()
-    for name in ("operators", "runtime", "course"):
+    for name in ("operators", "nn", "runtime", "course"):
         page.goto(f"reference/{name}.html")
         texts = page.locator("article :is(h2, h3)").all_text_contents()
         headings |= {text.split()[0].rstrip("¶").removeprefix("hpclab.") for text in texts}
-    assert {*hpclab.__all__, *hpclab.course.__all__, "define", "Kernel"} <= headings
+    assert {
+        *hpclab.__all__,
+        *hpclab.nn.__all__,
+        *hpclab.course.__all__,
+        "define",
+        "Kernel",
+    } <= headings
+
+
+def test_the_cuda_reference_has_every_header_and_the_kernels_that_operators_launch(page):
+    page.goto("reference/headers.html")
+    text = page.locator("article").inner_text()
+    assert all(path.name in text for path in (ROOT / "hpclab/include/hpclab").iterdir())
+    assert "void wgmma_commit();" in text and "asm volatile" not in text
+
+    page.goto("reference/kernels.html")
+    links = {link.get_attribute("href") for link in page.locator("article a").all()}
+    for case in TYPICAL:
+        inputs = case.inputs(Make(case.dtypes[0], "cpu"))
+        for target in "sm_80", "sm_90":
+            with hpclab.target(target):
+                for file in hpclab.kernels_of(case.operator, *inputs):
+                    assert f"../source/lessons/{file}.html" in links
+
+
+def test_the_quick_reference_has_the_recorded_gains(page):
+    page.goto("quick_reference.html")
+    gains = page.locator("article td:nth-child(3)").all_inner_texts()
+    assert len(gains) >= 6 and all(re.match(r"[\d.]+×", gain) for gain in gains)
+    strided, coalesced, *_ = recordings.load(LESSONS[0], "relu").data["steps"]
+    assert float(gains[0].partition("×")[0]) == pytest.approx(strided["us"] / coalesced["us"], 0.01)
+
+
+def test_the_home_page_names_the_repository_of_the_setting(page):
+    page.goto("index.html")
+    assert 'repository = "file:///srv/hpclab.git"' in page.locator("article").inner_text()
+
+
+def test_the_search_finds_a_lesson_offline(page):
+    page.goto("index.html")
+    page.locator("input[name=query]").press_sequentially("Welford")
+    page.locator('.md-search-result a[href*="02_reduction"]').first.wait_for()
