@@ -6,6 +6,7 @@ from types import ModuleType
 
 from hpclab import nn
 from hpclab.nn.fusing import fuse_for_inference
+from hpclab.nn.model_quantizing import quantize_model
 from hpclab.nn.patching import patch, unpatch
 from hpclab.ops import attention, convolution, elementwise, gemm, quantization, reduction
 from hpclab.ops.attention import (
@@ -168,6 +169,7 @@ __all__ = [
     "permute_copy",
     "quantization",
     "quantize",
+    "quantize_model",
     "reduction",
     "relu",
     "rms_norm",

@@ -9,6 +9,7 @@ from torch import nn
 from hpclab.nn import activations, layers
 from hpclab.nn.changes import Changes, check_model, skipped
 from hpclab.nn.drop_in import DropIn, objection, original_of
+from hpclab.nn.quantized import QuantizedLinear
 
 FAMILIES = ("elementwise", "reduction", "gemm", "convolution", "attention")
 _NO_ARITHMETIC = (nn.Identity, nn.Flatten, nn.Unflatten, nn.Sequential, nn.ModuleList)
@@ -82,6 +83,8 @@ def unpatch(model: nn.Module) -> Changes:
             changes.replaced[name] = f"{kind}, on {original.__module__.partition('.')[0]}"
         elif isinstance(module, DropIn):
             changes.left[name] = f"{kind}: it is of a subclass of hpclab's"
+        elif isinstance(module, QuantizedLinear):
+            changes.left[name] = f"{kind}: its float weights are gone"
     if decoders:
         decoders.choose_attention(model)
     return changes
