@@ -36,6 +36,9 @@ IN_MEMORY_ORDER = {
     r"float4 left = .*?;": "if (at >= width / 4) continue; float4 left = box[row][chunk];",
     r"col\)\[chunk\]": "col)[at]",
 }
+TAP_AS_CORNER = {
+    r"corner, tap % 3.*?;": "{corner.x + tap % 3, corner.y + tap / 3, corner.image}, 0, 0);"
+}
 
 # Edits to a solution, the reason that it must fail for, and what the verdict must say.
 WRONG = {
@@ -56,6 +59,11 @@ WRONG = {
     "has one scale a row": ("scaled_tile", {r"groups \+ group": "groups"}, "result", "k = 256"),
     "takes a column for a row": ("scaled_tile", {r"a_scales\[row": "a_scales[col % 64"},
                                  "result", "spread = 1"),
+    "moves the corner to the tap": ("nine_taps", TAP_AS_CORNER, "out-of-bounds", "is an offset"),
+    "stays in the first image": ("nine_taps", {"padding, image}": "padding, 0}"}, "result",
+                                 "images = 3"),
+    "forgets the stride": ("nine_taps", {r" \* stride": ""}, "result", "stride = 2"),
+    "forgets the dilation": ("nine_taps", {r" \* dilation": ""}, "result", "dilation = 3"),
 }  # fmt: skip
 
 

@@ -157,4 +157,60 @@ SCALED_TILE = HopperExercise(
     ],
 )
 
-EXERCISES = [RING_SUMS, BOX_MATVEC, UNIT_ROWS, SCALED_TILE]
+
+def images_and_filter(
+    images: int, height: int, width: int, stride: int, padding: int, dilation: int
+) -> tuple[Tensor, Tensor, int, int, int]:
+    return torch.randn(images, height, width, 4), torch.randn(3, 3, 4), stride, padding, dilation
+
+
+def one_filter(x: Tensor, w: Tensor, *window: int) -> Tensor:
+    return F.conv2d(x.permute(0, 3, 1, 2), w.permute(2, 0, 1)[None], None, *window)[:, 0]
+
+
+def a_run_of_windows(
+    kernel: Kernel, x: Tensor, w: Tensor, stride: int, padding: int, dilation: int, y: Tensor
+) -> None:
+    lower, upper = (-padding,) * 2, (padding - 2 * dilation,) * 2
+    windows = TensorMap.im2col(x, (32, 4), lower=lower, upper=upper, stride=(stride, stride))
+    args = windows, w, y, y.numel(), *y.shape[1:], stride, padding, dilation
+    kernel(grid=ceil_div(y.numel(), 32), block=32, args=args)
+
+
+def layers(*each: tuple[int, ...]) -> list[Size]:
+    names = "images", "height", "width", "stride", "padding", "dilation"
+    return [dict(zip(names, sizes, strict=True)) for sizes in each]
+
+
+NINE_TAPS = HopperExercise(
+    name="nine_taps",
+    title="ask TMA for the windows of a strided, dilated convolution",
+    parameters=(
+        f"{MAP} x, const float* w, float* y, int pixels, int rows, int cols, int stride, "
+        "int padding, int dilation"
+    ),
+    inputs=images_and_filter,
+    reference=one_filter,
+    terms=lambda x, w, *window: one_filter(x.abs(), w.abs(), *window),
+    launch=a_run_of_windows,
+    sizes=layers(
+        (1, 3, 3, 1, 0, 1),
+        (1, 7, 6, 1, 1, 1),
+        (3, 4, 5, 1, 1, 1),
+        (4, 9, 12, 2, 1, 1),
+        (2, 11, 8, 1, 2, 3),
+        (5, 13, 14, 3, 4, 2),
+    ),
+    budget_sizes=layers((2, 16, 16, 2, 1, 1)),
+    budgets=[budgets.uses("cp.async.bulk.tensor", "TMA"), budgets.barriers(1)],
+    hints=[
+        "Split `first` into an image, a row and a column of the output. TMA finds the 31 windows "
+        "after that one by itself, even in the next image.",
+        "A `Window` is a place in the input: the top left pixel, which may lie in the padding. It "
+        "is the same for all nine copies.",
+        "The corner is `output * stride - padding` each way, with x first. The tap in row r and "
+        "column s has the offsets `s * dilation` and `r * dilation`.",
+    ],
+)
+
+EXERCISES = [RING_SUMS, BOX_MATVEC, UNIT_ROWS, SCALED_TILE, NINE_TAPS]

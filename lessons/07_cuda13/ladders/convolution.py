@@ -1,20 +1,22 @@
 """The Hopper convolution's ladder and yardsticks, and ResNet-50's layers beside cuDNN."""
 
 import functools
-import math
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 import hpclab
 from hpclab import TensorMap
 from hpclab.course import Ladder, Step, Study, Work, Yardstick, ceil_div, multiprocessors
-from hpclab.course.lessons import Lesson, find_lesson
-from hpclab.ops.convolution.convolve import CONVOLVE, WEIGHT_GRADIENT
+from hpclab.course.lessons import Lesson
+from hpclab.ops.convolution.convolve import WEIGHT_GRADIENT
 from hpclab.runtime import Kernel, watch
 
-PORTABLE = find_lesson(4)
+PORTABLE = Lesson(Path(__file__).parents[2] / "04_convolution")
 LAYERS = PORTABLE.load("ladders/layers.py")
 KIB, LINE = 1024, 128
 
@@ -90,4 +92,67 @@ CONVOLUTION = Ladder(
         Yardstick("conv-256", WIDE, same_size, bar=0.85, aim=1.02, target="sm_90"),
         Yardstick("conv-1x1", POINTWISE, same_size, bar=0.90, aim=1.05, target="sm_90"),
     ],
+)
+
+
+def passes(taps: int, stride: int) -> dict[str, dict[str, Callable[..., Tensor]]]:
+    """Each pass by hpclab and by cuDNN, as a function of the input, the weights and a gradient."""
+    strides, padding = [stride] * 2, [taps // 2] * 2
+    window = *strides, *padding, 1, 1, 1
+
+    def in_torch(which: int, x: Tensor, w: Tensor, dy: Tensor) -> Tensor:
+        settings = strides, padding, [1, 1], False, [0, 0], 1, [which == 0, which == 1, False]
+        return torch.ops.aten.convolution_backward(dy, x, w, None, *settings)[which]
+
+    def data_gradient(x: Tensor, w: Tensor, dy: Tensor) -> Tensor:
+        return hpclab.conv_transpose2d(dy, w, None, strides, padding, output_padding=stride - 1)
+
+    return {
+        "forward": {
+            "hpclab": lambda x, w, _: hpclab.conv2d(x, w, None, strides, padding),
+            "cudnn": lambda x, w, _: functional.conv2d(x, w, None, strides, padding),
+        },
+        "data gradient": {"hpclab": data_gradient, "cudnn": functools.partial(in_torch, 0)},
+        "weight gradient": {
+            "hpclab": lambda x, w, dy: WEIGHT_GRADIENT(x, dy, window, w.shape[2:], True, None),
+            "cudnn": functools.partial(in_torch, 1),
+        },
+    }
+
+
+def with_gradient(work: Work, stride: int, device: torch.device) -> tuple[Tensor, ...]:
+    images, _, filters, side, _ = work.shape
+    x, w = work.inputs(work.shape, device)
+    return x, w, LAYERS.random((images, filters, *[side // stride] * 2), device, x.dtype, True)
+
+
+def resnet50(lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
+    """Each pass of every distinct layer beside cuDNN: bfloat16, NHWC, 128 images.
+
+    The stem runs on lesson 04's kernels, and its input needs no gradient.
+    """
+    studies, rows = PORTABLE.load("studies.py"), []
+    for (channels, filters, side, taps, stride), count in studies.resnet50_layers().items():
+        shape = 128, channels, filters, side, side
+        work = LAYERS.layer("", shape, shape, taps=taps, stride=stride)
+        make = functools.partial(with_gradient, work, stride, device)
+        inputs = make()
+        sizes = {"channels": channels, "filters": filters, "side": side, "taps": taps}
+        costs = {"flops": work.flops(*inputs), "bytes": work.bytes()}
+        for name, rivals in passes(taps, stride).items():
+            if channels == 3 and name == "data gradient":
+                continue
+            with watch() as launches:
+                ours, theirs = (rival(*inputs).float() for rival in rivals.values())
+            torch.testing.assert_close(ours, theirs, rtol=0.02, atol=0.04 * theirs.std().item())
+            kernels = sorted({launch.kernel.name for launch in launches})
+            facts = {**sizes, "stride": stride, "count": count, "pass": name, **costs}
+            rows.append(facts | {"kernels": kernels, "us": studies.times(rivals, make)})
+    return rows
+
+
+RESNET_LAYERS = Study(
+    "resnet_layers",
+    resnet50,
+    ["convolution/final.cu", "convolution/windows.cu", "convolution/weight_gradient.cu"],
 )
