@@ -16,11 +16,16 @@ _DEPTH = 64  # pixels in a stage
 FEW_SPLITS = 32
 
 
-def launch(problem: Problem) -> None:
+def choose(problem: Problem) -> tuple[Tiling, int]:
+    """The tiling, and the parts that share the pixels."""
     columns = problem.taps * hopper_walk.chunks_of(problem) * CHUNK
     sizes = 1, problem.filters, columns, ceil_div(problem.pixels, _DEPTH)
     multiprocessors = target_of(problem.out.device).multiprocessors
-    run(problem, *hopper_tiling.choose(sizes, multiprocessors, TILINGS))
+    return hopper_tiling.choose(sizes, multiprocessors, TILINGS)
+
+
+def launch(problem: Problem) -> None:
+    run(problem, *choose(problem))
 
 
 def run(problem: Problem, tiling: Tiling, parts: int) -> None:
