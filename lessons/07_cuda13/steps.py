@@ -2,6 +2,7 @@
 
 from hpclab.course import Ladder, Study
 
+from .ladders.attention import ATTENTION, ATTENTION_LENGTHS
 from .ladders.cluster import CLUSTER_SOFTMAX, CLUSTER_WIDTHS
 from .ladders.fp8 import ACCUMULATOR, FP8, SCALES
 from .ladders.gemm import GEMM, TIMELINE
@@ -15,6 +16,7 @@ LADDERS: list[Ladder] = [
     CLUSTER_SOFTMAX,
     GEMM,
     FP8,
+    ATTENTION,
     INT8,
 ]
 STUDIES: list[Study] = [
@@ -25,4 +27,5 @@ STUDIES: list[Study] = [
     ACCUMULATOR,
     SCALES,
     LAUNCH_COST,
+    ATTENTION_LENGTHS,
 ]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hpclab.ops import seeds
-from hpclab.ops.attention import backward, forward
+from hpclab.ops.attention import backward, forward, hopper, hopper_forward
 from hpclab.ops.attention.arguments import scale_of, with_aligned_rows
 from hpclab.ops.attention.problem import Gradients, Packing, Problem
 from hpclab.ops.elementwise.arithmetic import CAST
@@ -74,7 +74,8 @@ def _allocate(*inputs: Any) -> tuple[Tensor, Tensor]:
 
 @replayed
 def _launch(tensors: tuple[Any, ...], *settings: Any) -> None:
-    forward.launch(_problem(tensors, settings))
+    problem = _problem(tensors, settings)
+    (hopper_forward if hopper.serves(problem) else forward).launch(problem)
 
 
 def _run(*inputs: Any) -> tuple[Tensor, Tensor]:

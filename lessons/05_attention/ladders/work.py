@@ -59,7 +59,7 @@ def head_by_head(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def scores(q: Tensor, k: Tensor, causal: bool = False) -> Tensor:
-    s = SCALE * q @ k.mT
+    s = q.shape[-1] ** -0.5 * q @ k.mT
     if not causal:
         return s
     later = torch.ones(s.shape[-2:], dtype=torch.bool, device=s.device).triu(1)
@@ -91,11 +91,16 @@ def training_terms(
     of_delta = (dout * of_out.hypot(_ROUNDING * out)).norm(dim=-1, keepdim=True)
     of_dq = _walk(ds, k) + of_delta * (p @ k).abs()
     of_dk = _walk(ds.mT, q) + _walk((p * of_delta).mT, q) / _ROUNDING
-    return of_out, SCALE * of_dq, SCALE * of_dk, _walk(p.mT, dout)
+    scale = q.shape[-1] ** -0.5
+    return of_out, scale * of_dq, scale * of_dk, _walk(p.mT, dout)
 
 
-def tensors(shape: tuple[int, ...], device: torch.device, count: int = 3) -> tuple[Tensor, ...]:
-    return tuple(torch.randn(*shape, D, dtype=torch.bfloat16, device=device) for _ in range(count))
+def tensors(
+    shape: tuple[int, ...], device: torch.device, count: int = 3, size: int = D
+) -> tuple[Tensor, ...]:
+    return tuple(
+        torch.randn(*shape, size, dtype=torch.bfloat16, device=device) for _ in range(count)
+    )
 
 
 def flops(q: Tensor, products: int, causal: bool = False) -> int:
@@ -103,17 +108,19 @@ def flops(q: Tensor, products: int, causal: bool = False) -> int:
     return 2 * products * q.numel() * q.shape[-2] // (2 if causal else 1)
 
 
-def describe(what: str, shape: tuple[int, ...]) -> str:
+def describe(what: str, shape: tuple[int, ...], size: int = D) -> str:
     batch, heads, length = shape
-    return f"{what}, bfloat16, b{batch} h{heads} s{length} d{D}"
+    return f"{what}, bfloat16, b{batch} h{heads} s{length} d{size}"
 
 
-def attention(shape: tuple[int, ...], causal: bool = False, train: bool = False) -> Work:
+def attention(
+    shape: tuple[int, ...], causal: bool = False, train: bool = False, size: int = D
+) -> Work:
     """With `train`, the last input is the output's gradient."""
     what = "causal " * causal + "attention" + ", forward and backward" * train
     return Work(
-        describe(what, shape),
-        functools.partial(tensors, count=3 + train),
+        describe(what, shape, size),
+        functools.partial(tensors, count=3 + train, size=size),
         shape,
         SMALL_SHAPE,
         functools.partial(formula, causal=causal),

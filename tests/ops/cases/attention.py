@@ -1,5 +1,5 @@
 """Attention. Each dtype, head size and target is a kernel to compile, as is having a mask. So the
-emulator's rows keep to heads of up to 32, and the other sizes are left to the GPU.
+emulator's rows keep to heads of up to 32 (64 for Hopper's kernels), and leave the rest to the GPU.
 """
 
 import itertools
@@ -97,15 +97,15 @@ def far_from_zero(inputs, sign):
     return shifted
 
 
-def rising(make):
+def rising(make, size=32, keys=200):
     """Scores that grow along the keys, so that each tile rescales the sums."""
-    q, k, v = heads(17, 200)(make)
-    q[..., 0], k[..., 0] = 4, make.values(torch.arange(200) / 2)
+    q, k, v = heads(17, keys, size)(make)
+    q[..., 0], k[..., 0] = 4, make.values(torch.arange(keys) / 2)
     return q, k, v
 
 
-def with_a_nan(make):
-    q, k, v = heads(17, 33, counts=(2, 2))(make)
+def with_a_nan(make, size=32):
+    q, k, v = heads(17, 33, size, counts=(2, 2))(make)
     q[0, 0, 3, 5] = NAN
     return q, k, v
 
@@ -256,6 +256,65 @@ PACKED = [
 ]
 
 
+def as_a_model_has_them(tokens, size):
+    """Slices of one [batch, tokens, heads, size] projection."""
+
+    def inputs(make):
+        projected = make.randn(2, tokens, 4, size).transpose(1, 2)
+        return projected[:, :2], projected[:, 2:3], projected[:, 3:]
+
+    return inputs
+
+
+def on_either_kernel(target, size, dtype, **where):
+    """What Hopper's kernels take. Their tiles have 128 keys, and 128 or 192 queries."""
+    common = {"target": target, "dtypes": (dtype,), "lse": True, **where}
+    label = f"{size}-{str(dtype).removeprefix('torch.')}-{target}"
+
+    def one(name, inputs, **options):
+        return batched(f"{name}-{label}", inputs, **common | options)
+
+    def many(name, *lengths, **options):
+        return packed(f"{name}-{label}", *lengths, size=size, **common | options)
+
+    def shared_keys(make):
+        q, k, v = heads(9, 130, size, batch=3)(make)
+        return q, k[:1], v[:1]
+
+    checked = {"sanitize": target == "sm_90" and dtype == BF16}
+    several = {"batch": 3, "counts": (6, 2)}
+    return [
+        one("jobs", heads(20, 140, size, batch=3, counts=(2, 1)), **FROM_THE_END, **GQA, **checked),
+        one("blind-rows", heads(210, 9, size), **FROM_THE_END),
+        one("unseen-keys", heads(33, 140, size), **CAUSAL),
+        one("strided", as_a_model_has_them(17, size), **GQA),
+        one("huge-logits", heads(17, 140, size, boost=30)),
+        one("rising-logits", lambda make: rising(make, size, 300)),
+        many("edges", [0, 17, 1], [4, 129, 0], margins=(3, 20), **FROM_THE_END, **checked),
+        one("1x1", heads(1, 1, size), **ON_GPU),
+        one("nan", lambda make: with_a_nan(make, size), derivatives=0, **ON_GPU),
+        one("high-logits", far_from_zero(heads(200, 300, size), 1), **CAUSAL, **ON_GPU),
+        one("low-logits", far_from_zero(heads(200, 300, size), -1), **CAUSAL, **ON_GPU),
+        one("shared-keys", shared_keys, scale=0.3, **ON_GPU),
+        one("whole-tiles", heads(384, 384, size), **CAUSAL, **ON_GPU),
+        one("waves", heads(1537, 1100, size, **several), **GQA, **ON_GPU),
+        one("causal-waves", heads(1537, 1665, size, **several), **FROM_THE_END, **GQA, **ON_GPU),
+        many("long", [1025, 0, 128, 1, 511], [700, 5, 256, 0, 1000], **CAUSAL, **ON_GPU),
+        many("short", [n % 23 for n in range(100)], **ON_GPU),
+    ]
+
+
+EITHER = [
+    case
+    for target in ("sm_80", "sm_90")
+    for case in (
+        *on_either_kernel(target, 64, BF16),
+        *on_either_kernel(target, 128, F16 if target == "sm_80" else BF16, **ON_GPU),
+        *(on_either_kernel(target, 128, F16, **ON_GPU) if target == "sm_90" else ()),
+    )
+]
+
+
 def cached(name, lengths, capacity, size=32, *, counts=(4, 2), tokens=1, page=0, **options):
     """Unless the case is typical, all that no sequence uses is NaN, or a page that is not there."""
     lse, boost = options.pop("lse", False), options.pop("boost", 1.0)
@@ -330,4 +389,4 @@ CACHED = [
     cached("70000-sequences", [n % 4 for n in range(70_000)], 3, 8, counts=(1, 1), **ON_GPU),
 ]
 
-CASES = [*BATCHED, *PACKED, *CACHED]
+CASES = [*BATCHED, *PACKED, *EITHER, *CACHED]

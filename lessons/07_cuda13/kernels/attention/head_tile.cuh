@@ -36,7 +36,8 @@ struct HeadTile {
 #pragma unroll
     for (int i = 0; i < SIZE / 16; ++i) {
       int column = (i % 4 * 16 + lane / 16 * 8) ^ lane % 8 * 8;
-      load_matrices<false>(rows.slices[i], shared_address(&slabs[i / 4].items[row * SLAB + column]));
+      load_matrices<false>(rows.slices[i],
+                           shared_address(&slabs[i / 4].items[row * SLAB + column]));
     }
   }
 };

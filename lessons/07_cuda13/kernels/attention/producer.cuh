@@ -1,0 +1,95 @@
+// The producer of the library's kernel: a warp that draws jobs and loads their tiles.
+//
+// A job's keys go from the last tile to the first, so the tile that needs a mask comes first. Each
+// tile of values follows the next tile of keys, even from one job to the next.
+#pragma once
+
+#include <hpclab/dependent_launch.cuh>
+#include <hpclab/reduce.cuh>
+
+#include "block.cuh"
+
+namespace attention {
+
+template <class Block>
+struct Producer {
+  Block& block;
+  const TensorMap &q, &k, &v;
+  bool leads = threadIdx.x % WARP == 0;  // the lane that follows the rings, and talks to TMA
+  int tails = 0;
+
+  // With `taken`, jobs are drawn from that counter. Without it, the blocks have equal shares.
+  __device__ void run(int together, int* taken) {
+    Jobs<typename Block::T, Block::QUERIES, Block::KEYS> jobs{block.problem, together};
+    if (block.problem.query_offsets) wait_for_previous_kernel();  // which checks them
+    int number = blockIdx.x;
+    Job job = jobs.find(number);
+    begin(job, 0);
+    if (taken) wait_for_previous_kernel();  // which clears it
+    for (int count = 1; job.tiles > 0; ++count) {
+      for (int tile = job.tiles - 1; tile > 0; --tile) {
+        load(k, job, tile - 1);
+        load_values(job, tile);
+      }
+      if (taken && leads) number = atomicAdd(taken, 1);
+      number = __shfl_sync(ALL_LANES, number, 0) + gridDim.x;
+      Job next = jobs.find(number);
+      begin(next, count);
+      load_values(job, 0);
+      job = next;
+    }
+  }
+
+ private:
+  // Tell the consumers of a job, and load its queries and its first keys.
+  __device__ void begin(const Job& job, int count) {
+    if (!leads) return;
+    auto [stage, parity] = block.query_ring.position;
+    Mbarrier& full = block.notes.queries.full[stage];
+    block.notes.queries.empty[stage].wait(parity ^ 1);
+    block.query_ring.position.advance();
+    block.job(count) = job;
+    if (job.tiles == 0) return full.arrive();
+    full.arrive_expecting(sizeof(typename Block::Queries));
+    block.tiles.queries[stage].load(q, full, job.row, job.head, job.batch);
+    load(k, job, job.tiles - 1);
+  }
+
+  __device__ void load(const TensorMap& map, const Job& job, int tile) {
+    if (!leads) return;
+    block.ring.produce([&](typename Block::Tile& to, Mbarrier& full) {
+      to.load(map, full, job.first_key + tile * Block::KEYS, job.key_head, job.batch);
+    });
+  }
+
+  // TMA gives zeros past the tensor's end, but rows past a sequence's end may hold anything, and a
+  // weight of zero does not hide a NaN. So such a tile lands on a barrier of its own, and the warp
+  // clears those rows before it calls the stage full.
+  __device__ void load_values(const Job& job, int tile) {
+    int rows = job.keys - tile * Block::KEYS;
+    if (rows >= Block::KEYS || job.first_key + job.keys == block.problem.key_rows) {
+      return load(v, job, tile);
+    }
+    int stage = __shfl_sync(ALL_LANES, block.ring.position.stage, 0);
+    auto& values = block.tiles.stages[stage];
+    Mbarrier& landed = block.notes.tail;
+    if (leads) {
+      block.notes.stages.empty[stage].wait(block.ring.position.parity ^ 1);
+      block.ring.position.advance();
+      landed.arrive_expecting(sizeof(values));
+      values.load(v, landed, job.first_key + tile * Block::KEYS, job.key_head, job.batch);
+    }
+    __syncwarp();
+    landed.wait(tails++ % 2);
+    for (auto& slab : values.slabs) {
+      uint4* packs = reinterpret_cast<uint4*>(slab.items);  // eight to a row
+#pragma unroll 1
+      for (int i = 8 * rows + threadIdx.x % WARP; i < 8 * Block::KEYS; i += WARP) packs[i] = {};
+    }
+    publish_shared_writes();
+    __syncwarp();
+    if (leads) block.notes.stages.full[stage].arrive();
+  }
+};
+
+}  // namespace attention
