@@ -22,6 +22,7 @@ from transformers.utils.generic import can_return_tuple
 from hpclab.nn import attention_interface, layers
 from hpclab.nn.activations import SiLU
 from hpclab.nn.drop_in import DropIn, is_plain
+from hpclab.nn.projections import project, project_onto
 from hpclab.ops import elementwise, gemm, reduction
 
 
@@ -39,7 +40,7 @@ class Norm(DropIn):
 
 
 class DecoderLayer(DropIn):
-    """The sum after attention is taken by the norm that reads it."""
+    """The sum after attention is taken by the norm that reads it, and the other by the MLP."""
 
     _family = "reduction"
 
@@ -71,6 +72,8 @@ class DecoderLayer(DropIn):
         else:
             residual = elementwise.add(hidden_states, attended)
             normed = norm(residual)
+        if is_plain(self.mlp, LlamaMLP, Qwen2MLP):
+            return project_onto(residual, self.mlp.down_proj, self.mlp.gated(normed))
         return elementwise.add(residual, self.mlp(normed))
 
 
@@ -85,10 +88,13 @@ class GatedMLP(DropIn):
     _family = "elementwise"
 
     def forward(self: Any, x: Tensor) -> Tensor:
-        gate, up = self.gate_proj(x), self.up_proj(x)
+        return self.down_proj(self.gated(x))
+
+    def gated(self: Any, x: Tensor) -> Tensor:
+        gate, up = project(x, self.gate_proj, self.up_proj)
         if is_plain(self.act_fn, SiLUActivation, SiLU):
-            return self.down_proj(elementwise.swiglu(gate, up))
-        return self.down_proj(elementwise.mul(self.act_fn(gate), up))
+            return elementwise.swiglu(gate, up)
+        return elementwise.mul(self.act_fn(gate), up)
 
 
 class RotaryTables(DropIn):
@@ -127,8 +133,8 @@ class Attention(DropIn):
         **kwargs: Any,
     ) -> tuple[Tensor, Tensor | None]:
         q, k, v = (
-            projection(hidden_states).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
-            for projection in (self.q_proj, self.k_proj, self.v_proj)
+            each.unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
+            for each in project(hidden_states, self.q_proj, self.k_proj, self.v_proj)
         )
         q, k = elementwise.rope(q, *position_embeddings), elementwise.rope(k, *position_embeddings)
         if past_key_values is not None:

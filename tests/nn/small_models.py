@@ -44,7 +44,7 @@ def tokens(device="cpu", rows=2, length=8, seed=0):
 
 
 def gradients(model):
-    return {name: parameter.grad for name, parameter in model.named_parameters()}
+    return {name: each.grad for name, each in model.named_parameters() if each.grad is not None}
 
 
 def assert_close(ours, theirs, tolerance=1e-4):

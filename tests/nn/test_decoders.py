@@ -106,3 +106,11 @@ def test_a_loss_of_the_users_own_is_kept(device):
     model, ids = decoder(device, num_hidden_layers=1).train(), tokens(device)
     model.loss_function = lambda logits, **_: logits.square().mean()
     assert_close(patched(model)(ids, labels=ids).loss, model(ids, labels=ids).loss)
+
+
+def test_frozen_layers_get_no_gradient_and_pass_one_on(device):
+    model, ids = decoder(device, "Qwen2", num_hidden_layers=1), tokens(device)
+    layer = model.model.layers[0]
+    for frozen in layer.mlp, layer.self_attn.k_proj.weight, layer.self_attn.v_proj.bias:
+        frozen.requires_grad_(False)
+    check_step(patched(model), model, input_ids=ids, labels=ids)

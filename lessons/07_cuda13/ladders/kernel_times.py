@@ -12,30 +12,39 @@ from hpclab.course import timing
 
 _NAME_LENGTH = 200  # PyTorch's templates have names of thousands of characters
 _LIBRARIES = re.compile(r"nvjet|cublas|cutlass|cudnn|xmma|flash::|fmha|gemv2|gemmk1|sgemm")
-_TORCH = re.compile(r"\bat::|at_cuda_detail|^Mem(cpy|set)")
+_TORCH = re.compile(r"\bat::|at_cuda_detail|softmax_warp_|^Mem(cpy|set)")
 # The first that matches. What none does moves or changes elements one by one.
 _FAMILIES = {
     "attention": re.compile(r"attention|flash|fmha|sdpa", re.IGNORECASE),
     "convolution": re.compile(r"conv(?!ert)|fprop|pool|nhwc.*padding", re.IGNORECASE),
     "gemm": re.compile(r"gemm|gemv|matmul|nvjet|cublas|cutlass", re.IGNORECASE),
-    "reduction": re.compile(r"norm|reduce|softmax|entropy|nll_loss", re.IGNORECASE),
+    "reduction": re.compile(r"norm|reduce|merge_parts|softmax|nll_loss", re.IGNORECASE),
 }
 FAMILIES = ("gemm", "convolution", "attention", "reduction", "elementwise")
 
 
 def kernel_times(call: timing.Call) -> list[dict[str, Any]]:
-    """Each kernel that `call` launches, how often, and its microseconds in all, longest first."""
+    """Each kernel that `call` launches, how often, and its microseconds in all, longest first.
+
+    A dependent launch starts early and waits, so its time counts from the end of the one before.
+    """
     torch.cuda.synchronize()
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         call()
         torch.cuda.synchronize()
     calls: Counter[str] = Counter()
-    times: Counter[str] = Counter()
-    for event in profiler.events():
-        if event.device_type == DeviceType.CUDA:
-            name = event.name.removeprefix("void ")[:_NAME_LENGTH]
-            calls[name] += 1
-            times[name] += event.device_time
+    times: Any = Counter()
+    spans = [
+        (event.time_range.start, event.time_range.end, event.name)
+        for event in profiler.events()
+        if event.device_type == DeviceType.CUDA
+    ]
+    busy_until = 0.0
+    for start, end, name in sorted(spans):
+        name = name.removeprefix("void ")[:_NAME_LENGTH]
+        calls[name] += 1
+        times[name] += max(end - max(start, busy_until), 0)
+        busy_until = max(busy_until, end)
     return [
         {"name": name, "calls": calls[name], "us": round(us, 1)} for name, us in times.most_common()
     ]

@@ -19,7 +19,6 @@ from .llama import llama
 BATCH, TOKENS = 4, 4096
 FAMILIES = ("elementwise", "reduction", "gemm", "attention")  # in the order of the lessons
 MOST_MEMORY = 0.55  # the bar for the patched step's peak, as a part of the unpatched one's
-_MOST_ERROR = 0.05  # between two gradients that were both computed in bfloat16
 
 
 def model_and_tokens(device: torch.device, **changes: Any) -> tuple[Any, Tensor]:
@@ -57,7 +56,7 @@ def distance(ours: tuple[Tensor, ...], theirs: tuple[Tensor, ...]) -> float:
     norm = torch.nn.utils.get_total_norm
     errors = [(a - b).norm(dtype=torch.float32) for a, b in zip(ours, theirs, strict=True)]
     size = norm([each.norm(dtype=torch.float32) for each in theirs[1:]])
-    return torch.maximum(errors[0] / theirs[0], norm(errors[1:]) / size).item()
+    return round(torch.maximum(errors[0] / theirs[0], norm(errors[1:]) / size).item(), 4)
 
 
 def race(device: torch.device) -> dict[str, Any]:
@@ -66,21 +65,22 @@ def race(device: torch.device) -> dict[str, Any]:
     hpclab.patch(patched)
     models: dict[str, Any] = {"hpclab": patched, "eager": eager, "compile": torch.compile(eager)}
 
-    peaks = {}
     first_step(models["compile"], tokens)
-    peaks["compile"] = with_peak(models["compile"], tokens)[1]
-    theirs, peaks["eager"] = with_peak(eager, tokens)
-    ours, peaks["hpclab"] = with_peak(patched, tokens)
-    if not (error := distance(ours, theirs)) < _MOST_ERROR:
-        raise WrongResultError(f"the patched Llama's loss or gradient is off by {error:.1%}")
-    del ours, theirs
+    results, peaks = {}, {}
+    for name in "eager", "compile", "hpclab":  # the largest first, while nothing else is held
+        results[name], peaks[name] = with_peak(models[name], tokens)
+    # In bfloat16 torch's two ways differ from each other, and ours may by twice as much.
+    errors = {name: distance(results[name], results["eager"]) for name in ("hpclab", "compile")}
+    if not errors["hpclab"] <= 2 * errors["compile"]:
+        raise WrongResultError(f"the patched Llama's gradient is too far from eager's: {errors}")
+    del results
 
     timers = {
         name: functools.partial(timing.elapsed_us, functools.partial(step, model, tokens))
         for name, model in models.items()
     }
     times = timing.take_turns(timers, patient=False)
-    return measuring.row_of(times) | {"peak_gib": peaks, "error": round(error, 4)}
+    return measuring.row_of(times) | {"peak_gib": peaks, "distance_from_eager": errors}
 
 
 def swap_in(lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
@@ -91,29 +91,31 @@ def swap_in(lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
         if family:
             hpclab.patch(model, family)
         peak = with_peak(model, tokens)[1]
-        us, kernels = round(timing.elapsed_us(run)), kernel_times(run)
+        kernels, us = kernel_times(run), round(timing.elapsed_us(run))
         stages.append({"family": family, "us": us, "peak_gib": peak, "kernels": kernels})
     return stages
 
 
 def _layer_inputs(shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, ...]:
-    """Hidden states, the weights of a norm and of the projections, and the states' gradient."""
-    states = *shape, 2048
-    shapes = states, (2048,), (2048, 2048), (512, 2048), (8192, 2048), (2048, 8192), (128256, 2048)
-    return tuple(torch.empty(each, dtype=torch.bfloat16, device=device) for each in (*shapes, ()))
+    """Tokens, the weights of a norm and of the projections, and the loss's gradient."""
+    tokens = torch.zeros(shape, dtype=torch.int64, device=device)
+    shapes = (2048,), (2048, 2048), (512, 2048), (8192, 2048), (2048, 8192), (128256, 2048)
+    weights = [torch.empty(each, dtype=torch.bfloat16, device=device) for each in shapes]
+    return tokens, *weights, torch.ones((), device=device)
 
 
-def _plan(x: Tensor, norm: Tensor, *weights: Tensor) -> Tensor:
+def _plan(tokens: Tensor, norm: Tensor, *weights: Tensor) -> Tensor:
     """One call of each operator that the patched step makes, for the fingerprint."""
     query, key, up, down, head = weights
-    tokens, table = x.new_empty(x.shape[:2], dtype=torch.int64), x.new_empty(1, x.shape[1], 64)
-    x = hpclab.rms_norm(hpclab.add(x, hpclab.embedding(tokens, head)), norm.shape, norm)
+    table = head.new_empty(1, tokens.shape[1], 64)
+    x = hpclab.rms_norm(hpclab.embedding(tokens, head), norm.shape, norm)
     q, k = (hpclab.linear(x, w).unflatten(2, (-1, 64)).transpose(1, 2) for w in (query, key))
     rotated = hpclab.rope(q, table, table), hpclab.rope(k, table, table)
     out = hpclab.scaled_dot_product_attention(*rotated, k, is_causal=True, enable_gqa=True)
-    x, _ = hpclab.add_rms_norm(out.transpose(1, 2).flatten(2), x, norm.shape, norm)
+    x, residual = hpclab.add_rms_norm(out.transpose(1, 2).flatten(2), x, norm.shape, norm)
     wide = hpclab.linear(x, up)
-    return hpclab.linear_cross_entropy(hpclab.linear(hpclab.swiglu(wide, wide), down), head, tokens)
+    x = hpclab.linear(hpclab.swiglu(wide, wide), down, residual)
+    return hpclab.linear_cross_entropy(x, head, tokens)
 
 
 STEP = Work(
