@@ -15,17 +15,27 @@ nav:
   - A learning path: path.md
   - Lessons: []  # hooks/notebooks.py adds each notebook
   - Guides:
+      - Memory access: guides/memory.md
+      - Reduction: guides/reduction.md
+      - GEMM: guides/gemm.md
+      - FlashAttention: guides/flash_attention.md
+      - CUDA 13 and Hopper: guides/hopper.md
+      - Profiling: profiling.md
+      - Quick reference: quick_reference.md
+      - Things to play with: play.md
+  - Speed: measurements.md
+  - The library:
       - Operators: operators.md
       - Matrix products: products.md
       - Convolution and pooling: convolution.md
       - Attention: attention.md
+      - Quantization: quantization.md
+      - Models: models.md
+  - Tools:
       - Your own kernels: kernels.md
       - The emulator: emulator.md
       - The inspector: inspector.md
       - Exercises: exercises.md
-  - Quick reference: quick_reference.md
-  - Things to play with: play.md
-  - Speed: measurements.md
   - Reference:
       - Commands: commands.md
       - Operators: reference/operators.md
@@ -34,7 +44,11 @@ nav:
       - Course: reference/course.md
       - Device headers: reference/headers.md
       - Library kernels: reference/kernels.md
-  - Contributing: contributing.md
+      - Glossary: glossary.md
+      - Troubleshooting: troubleshooting.md
+  - The project:
+      - Architecture: architecture.md
+      - Contributing: contributing.md
 
 # In this order: each works on what the ones above it made.
 hooks:

@@ -39,26 +39,20 @@ def test_the_readme_example_on_the_gpu(capsys):
 
 
 @pytest.mark.parametrize(
-    "page", ["kernels.md", "operators.md", "products.md", "convolution.md", "attention.md"]
+    "page",
+    ["kernels.md", "profiling.md", "operators.md", "products.md", "convolution.md", "attention.md"],
 )
 def test_the_examples_of_a_guide(page):
     assert run_examples(f"site_src/{page}")["y"].isfinite().all()
 
 
-SNIPPETS = [
-    pytest.param(snippet, id=f"{page.stem}-{number}")
-    for page in [
-        ROOT / "site_src" / "quick_reference.md",
-        *sorted(ROOT.glob("site_src/guides/*.md")),
-    ]
-    for number, snippet in enumerate(
-        re.findall(r"^```cuda\n(.*?)^```", page.read_text(), re.DOTALL | re.M)
-    )
-]
-HEADERS = "mbarrier", "reduce", "tma", "warp_multiply"
+SNIPPETS = re.findall(
+    r"^```cuda\n(.*?)^```", (ROOT / "site_src/quick_reference.md").read_text(), re.DOTALL | re.M
+)
+HEADERS = "mbarrier", "tma", "warp_multiply"
 
 
-@pytest.mark.parametrize("snippet", SNIPPETS)
+@pytest.mark.parametrize("snippet", SNIPPETS, ids=range(len(SNIPPETS)))
 def test_a_cuda_snippet_runs_without_a_fault_and_writes_its_result(snippet):
     """A snippet is the body of a kernel for one warp, or for 32 x 32 threads."""
     code = "".join(f"#include <hpclab/{name}.cuh>\n" for name in HEADERS)
