@@ -28,13 +28,17 @@ def errors(x, w, target, scale=1.0):
 @pytest.fixture
 def products(monkeypatch):
     """The multiply-adds of each product that is made."""
-    made, multiply = [], chunked_loss.multiply_into
+    made = []
 
-    def counting(out, a, *others):
-        made.append(out.numel() * a.shape[1])
-        return multiply(out, a, *others)
+    def counting(multiply):
+        def call(out, a, *others, **options):
+            made.append(out.numel() * a.shape[1])
+            return multiply(out, a, *others, **options)
 
-    monkeypatch.setattr(chunked_loss, "multiply_into", counting)
+        return call
+
+    for name in "multiply_into", "accumulate":
+        monkeypatch.setattr(chunked_loss, name, counting(getattr(chunked_loss, name)))
     return made
 
 

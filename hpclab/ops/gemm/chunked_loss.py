@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hpclab.ops.elementwise.arithmetic import ADD
+from hpclab.ops.gemm.accumulate import accumulate
 from hpclab.ops.gemm.batches import multiply_into, readable
 from hpclab.ops.kernels import instance, kernel
 from hpclab.ops.layout import ceil_div
@@ -128,10 +129,9 @@ class ChunkedLoss:
     ) -> None:
         to_input, to_matrix, to_bias = sums
         if to_input is not None:
-            multiply_into(to_input[part], to_logits, matrix)
+            accumulate(to_input[part], to_logits, matrix, onto=False)
         if to_matrix is not None:
-            so_far = to_matrix if part.start else None
-            multiply_into(to_matrix, to_logits.mT, self.input[part], so_far)
+            accumulate(to_matrix, to_logits.mT, self.input[part], onto=part.start > 0)
         if to_bias is not None:
             columns = sum_to(to_logits, to_bias.shape, torch.float32)
             to_bias.copy_(ADD(to_bias, columns) if part.start else columns)

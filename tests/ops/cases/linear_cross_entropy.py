@@ -100,7 +100,7 @@ CASES = [
     loss_case("no-features", (7, 0, 40), biased=True, **ON_GPU),
     loss_case("odd", (33, 31, 1025), SMOOTH, dtypes=FLOATS, **EVERYTHING, **ON_GPU),
     loss_case("thin", (257, 64, 3), **EVERYTHING, **ON_GPU),
-    loss_case("hopper", (300, 64, 72), target="sm_90"),
+    loss_case("hopper", (300, 72, 136), target="sm_90", sanitize=True),
     loss_case("in-cluster", (3, 8, 20_000), target="sm_90", sanitize=True),
     loss_case("portable", (1025, 128, 50257), target="sm_80", **ON_GPU),
     loss_case("vocabulary", (1025, 128, 50257), SMOOTH, dtypes=FLOATS, **ON_GPU),
