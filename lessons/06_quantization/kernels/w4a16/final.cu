@@ -49,7 +49,7 @@ struct Part {
   int first_row, rows, first_output, outputs;
 
   __device__ Part(int m, int n) {
-    unsigned down = Tile::TILES_M <= 2 ? 1 : (m - 1) / Tile::M + 1;
+    unsigned down = (m - 1) / Tile::M + 1;
     first_row = blockIdx.x % down * Tile::M, rows = min(m - first_row, Tile::M);
     first_output = blockIdx.x / down * Tile::N, outputs = min(n - first_output, Tile::N);
   }
