@@ -21,7 +21,7 @@ from .registers import Lanes
 from .warpgroups import watch_accumulators
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Block:
     """Instructions that run one after another, then perhaps one that the scheduler carries out.
 
