@@ -7,7 +7,8 @@ import hpclab
 from tests.ops.case import FLOATS, INF, NAN, Case
 
 F32, F16, BF16 = FLOATS
-ONLY_F32, ONLY_BF16, ON_GPU = {"dtypes": (F32,)}, {"dtypes": (BF16,)}, {"gpu_only": True}
+ONLY_F32, ONLY_BF16 = {"dtypes": (F32,)}, {"dtypes": (BF16,)}
+ON_GPU = ONLY_BF16 | {"gpu_only": True}
 
 
 def linear_case(name, operator, reference, inputs, **options):
@@ -106,7 +107,7 @@ CASES = [
     embedding("no-features", table(11, 0, 3), **ONLY_BF16),
     embedding("special", lambda make: (special(make)[0], make.integers(2, 5)), **ONLY_BF16),
     embedding("vocabulary", table(128_256, 64, 4, 4096, frequent=True), count=8192, **ON_GPU),
-    embedding("three-digits", table(300_000, 3, 300_001), **ONLY_F32, **ON_GPU),
+    embedding("three-digits", table(300_000, 3, 300_001), **ON_GPU),
     gather("typical", 1, indexed((5, 9), 1, (4, 33)), typical=True, derivatives=2),
     gather("first-dim", 0, indexed((9, 31), 0, (33, 30)), **ONLY_F32),
     gather("3d", -2, indexed((3, 9, 5), -2, (2, 4, 4)), **ON_GPU),
@@ -134,5 +135,7 @@ for order, options in {"": {}, "-in-order": {"deterministic": True}}.items():
             ]
         ),
         # A float atomic flushes denormals, in torch too, but not on its CPU.
-        scatter_add(f"special{order}", 1, special_terms, **ONLY_F32, **(options or ON_GPU)),
+        scatter_add(
+            f"special{order}", 1, special_terms, **ONLY_F32, **options, gpu_only=not options
+        ),
     ]

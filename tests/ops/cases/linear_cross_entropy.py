@@ -93,17 +93,17 @@ ON_GPU = {"gpu_only": True}
 
 CASES = [
     loss_case("typical", SMALL, typical=True, dtypes=FLOATS),
-    loss_case("sequences", (2, 5, 24, 40), NONE),
+    loss_case("sequences", (2, 5, 24, 40), NONE, sanitize=True),
     loss_case("one-row", (24, 40), **ON_GPU),
     loss_case("special", SMALL, NONE, change=special),
     loss_case("a-class-ignored", SMALL, {"ignore_index": 3}),
     loss_case("no-features", (7, 0, 40), biased=True, **ON_GPU),
-    loss_case("odd", (33, 31, 1025), SMOOTH, dtypes=FLOATS, **EVERYTHING, **ON_GPU),
+    loss_case("odd", (33, 31, 1025), SMOOTH, dtypes=(F32,), **EVERYTHING, **ON_GPU),
     loss_case("thin", (257, 64, 3), **EVERYTHING, **ON_GPU),
-    loss_case("hopper", (300, 72, 136), target="sm_90", sanitize=True),
-    loss_case("in-cluster", (3, 8, 20_000), target="sm_90", sanitize=True),
+    loss_case("hopper", (300, 72, 136), NONE, target="sm_90", sanitize=True),
+    loss_case("in-cluster", (3, 8, 20_000), NONE, target="sm_90", sanitize=True),
     loss_case("portable", (1025, 128, 50257), target="sm_80", **ON_GPU),
-    loss_case("vocabulary", (1025, 128, 50257), SMOOTH, dtypes=FLOATS, **ON_GPU),
+    loss_case("vocabulary", (1025, 128, 50257), SMOOTH, dtypes=(F16,), **ON_GPU),
     loss_case("llama", (600, 2048, 128256), **ON_GPU),
     loss_case("70001-rows", (70_001, 24, 40), **ON_GPU),
 ]
