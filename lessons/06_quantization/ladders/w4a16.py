@@ -116,6 +116,8 @@ def tinygemm_layout(packed: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def in_tinygemm(x: Tensor, packed: Tensor, scales: Tensor) -> Tensor:
+    if x.is_meta:  # where torch 2.11's own call fails
+        return x.new_empty(len(x), len(packed))
     weights, scales_and_offsets = tinygemm_layout(packed, scales)
     return torch._weight_int4pack_mm(x, weights, GROUP, scales_and_offsets)
 

@@ -10,7 +10,7 @@ from tests.ops.quantized import spread, unpack
 
 
 def operands(rows, n, k, bits=4, by=128, zero_points=False, scale_dtype=F32):
-    """The input, the weights, the scales and the bias, and then the zero points if there are any."""
+    """The input, the weights, the scales and the bias, and then any zero points."""
     shape = {"tensor": (), "row": (n, 1)}.get(by) if isinstance(by, str) else (n, -(-k // by))
 
     def inputs(make):
