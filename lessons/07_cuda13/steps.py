@@ -2,7 +2,8 @@
 
 from hpclab.course import Ladder, Study
 
-from .ladders.attention import ATTENTION, ATTENTION_LENGTHS
+from .ladders.attention import ATTENTION, ATTENTION_LENGTHS, ATTENTION_TIMELINE
+from .ladders.attention_backward import ATTENTION_BACKWARD
 from .ladders.cluster import CLUSTER_SOFTMAX, CLUSTER_WIDTHS
 from .ladders.fp8 import ACCUMULATOR, FP8, SCALES
 from .ladders.gemm import GEMM, TIMELINE
@@ -17,6 +18,7 @@ LADDERS: list[Ladder] = [
     GEMM,
     FP8,
     ATTENTION,
+    ATTENTION_BACKWARD,
     INT8,
 ]
 STUDIES: list[Study] = [
@@ -27,5 +29,6 @@ STUDIES: list[Study] = [
     ACCUMULATOR,
     SCALES,
     LAUNCH_COST,
+    ATTENTION_TIMELINE,
     ATTENTION_LENGTHS,
 ]

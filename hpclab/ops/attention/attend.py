@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hpclab.ops import seeds
-from hpclab.ops.attention import backward, forward, hopper, hopper_forward
+from hpclab.ops.attention import backward, forward, hopper, hopper_backward, hopper_forward
 from hpclab.ops.attention.arguments import scale_of, with_aligned_rows
 from hpclab.ops.attention.problem import Gradients, Packing, Problem
 from hpclab.ops.elementwise.arithmetic import CAST
@@ -100,7 +100,11 @@ def _launch_gradients(tensors: tuple[Any, ...], deterministic: bool, *settings: 
     to_out = with_aligned_rows(to_out)
     if problem.mask is not None and to_mask is not None:
         to_mask = to_mask.expand(problem.mask.shape)
-    backward.launch(problem, Gradients(to_out, to_q, to_k, to_v, to_lse, to_mask), deterministic)
+    gradients = Gradients(to_out, to_q, to_k, to_v, to_lse, to_mask)
+    if hopper_backward.serves(problem, gradients, deterministic):
+        hopper_backward.launch(problem, gradients)
+    else:
+        backward.launch(problem, gradients, deterministic)
 
 
 def _run_gradients(

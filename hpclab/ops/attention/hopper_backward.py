@@ -1,0 +1,60 @@
+"""Launch lesson 07's attention backward kernels: TMA and wgmma, on sm_90."""
+
+import struct
+from typing import Any
+
+import torch
+
+from hpclab.ops.attention import hopper
+from hpclab.ops.attention.problem import Gradients, Problem
+from hpclab.ops.kernels import kernel
+from hpclab.ops.layout import ceil_div
+from hpclab.runtime import TensorMap, target_of
+
+SOURCE = "07_cuda13/kernels/attention_backward/final.cu"
+AROUND = "07_cuda13/kernels/attention_backward/around.cu"
+
+_KEYS = 128  # of a job
+_TILE = 8192  # elements of a tile of queries
+_CACHED_BYTES = 32 << 20  # of q, dout and dq's sums, that the blocks stream at one time
+
+
+def serves(problem: Problem, gradients: Gradients, deterministic: bool) -> bool:
+    """Its blocks add to the gradient of q in no fixed order."""
+    return not deterministic and hopper.serves(problem) and TensorMap.can_describe(gradients.out)
+
+
+def launch(problem: Problem, gradients: Gradients) -> None:
+    """Fill the gradients of q, k and v. `problem` has been computed."""
+    q, k, size = problem.q, problem.k, problem.q.shape[3]
+    target, rows = target_of(q.device), _TILE // size
+    queries, keys = problem.longest
+    heads, key_heads = problem.sequences * q.shape[1], problem.sequences * k.shape[1]
+    args = problem.struct(), gradients.struct(), _workspace(problem, rows)
+    tiles = heads * ceil_div(queries, rows)
+
+    streamed = heads // key_heads * queries * size * (2 * q.element_size() + 4)
+    together = max(1, min(_CACHED_BYTES // streamed, key_heads))
+    boxes = (q, rows), (k, _KEYS), (problem.v, _KEYS), (gradients.out, rows)
+    maps = tuple(hopper.rows_map(*each) for each in boxes)
+
+    kernel(AROUND, "attention::backward::prepare", q.dtype, size)(tiles, 256, args)
+    kernel(SOURCE, "attention::backward::by_keys", q.dtype, size)(
+        min(key_heads * ceil_div(keys, _KEYS), target.multiprocessors),
+        384,
+        (maps, *args, together),
+        target.shared_memory,
+    )
+    kernel(AROUND, "attention::backward::finish", q.dtype, size)(tiles, 256, args)
+
+
+def _workspace(problem: Problem, rows: int) -> tuple[Any, ...]:
+    """The struct `Workspace`, for tiles of so many rows."""
+    q = problem.q
+    batch, heads, queries, _ = q.shape
+    packed = problem.packing is not None
+    tiles = queries // rows + problem.sequences if packed else batch * ceil_div(queries, rows)
+    statistics, dq = (
+        q.new_empty((heads, tiles, n), dtype=torch.float32) for n in (2 * rows, _TILE)
+    )
+    return statistics, dq, q.new_empty(1, dtype=torch.int32), struct.pack("<q", tiles)

@@ -1,0 +1,101 @@
+"""Attention's backward pass on Hopper: when it runs, and what the table of cases cannot say."""
+
+import dataclasses
+
+import pytest
+import torch
+
+import hpclab
+from hpclab.course.settings import meets
+from hpclab.ops.attention import backward, hopper_backward
+from hpclab.runtime import target_of, watch
+from tests.ops.case import FLOATS, NAN, Make, check, determinism_of, leaves_of
+from tests.ops.cases.attention import CAUSAL, FROM_THE_END, GQA, batched, heads
+from tests.ops.test_contract import assert_same_bits
+
+F32, F16, BF16 = FLOATS
+attend, varlen = hpclab.scaled_dot_product_attention, hpclab.varlen_attention
+
+
+@pytest.fixture(autouse=True)
+def on_hopper(request):
+    if request.node.get_closest_marker("gpu") and not meets(torch.device("cuda"), "sm_90a"):
+        pytest.skip("needs sm_90a")
+    with hpclab.target("sm_90"):
+        yield
+
+
+def gradients_of(operator, tensors, to_out, *others, **options):
+    leaves = leaves_of(tensors)
+    return torch.autograd.grad(operator(*leaves, *others, **options), leaves, to_out)
+
+
+def main_kernel(size, dtype=BF16, **options):
+    x = torch.empty(2, 4, 300, size, dtype=dtype, device="meta")
+    with watch() as launches:
+        gradients_of(attend, [x, x, x], x, **options)
+    (found,) = (each.kernel.source.name for each in launches if "by_keys" in each.kernel.name)
+    return found
+
+
+def test_what_takes_hoppers_kernel():
+    for found in main_kernel(64), main_kernel(128, F16, **CAUSAL), main_kernel(128, **FROM_THE_END):
+        assert found.endswith(hopper_backward.SOURCE)
+
+
+def test_what_keeps_the_portable_kernel():
+    found = [main_kernel(32), main_kernel(64, F32), main_kernel(128, dropout_p=0.1)]
+    with hpclab.target("sm_80"):
+        found.append(main_kernel(128))
+    with determinism_of(batched("", None, deterministic=True)):
+        found.append(main_kernel(128))
+    assert all(each.endswith(backward.BY_KEYS) for each in found)
+
+
+def size_for(device):
+    """The emulator keeps to one instance."""
+    return [64] if device.type == "cpu" else [64, 128]
+
+
+def test_a_sequences_gradients_do_not_depend_on_the_rows_around_it(device):
+    """It ends inside a tile of queries and of keys. Two tiles add to dq, in either order."""
+    offsets = torch.tensor([3, 8, 141, 150], dtype=torch.int32, device=device)
+    for size in size_for(device):
+        *tensors, to_out = Make(BF16, device).randn(4, 160, 1, size)
+        clean = gradients_of(varlen, tensors, to_out, offsets, offsets, 133, 133)
+        for x in *tensors, to_out:
+            x[:8], x[141:] = NAN, NAN
+        found = gradients_of(varlen, tensors, to_out, offsets, offsets, 133, 133)
+        assert_same_bits([x[8:141] for x in found], [x[8:141] for x in clean])
+        assert all(x[3:8].isnan().all() and not x[:3].any() and not x[150:].any() for x in found)
+
+
+def test_keys_that_no_query_sees_may_hold_anything_and_get_zeros(device):
+    for size in size_for(device):
+        make = Make(BF16, device)
+        (q, k, v), to_out = heads(20, 200, size)(make), make.randn(1, 1, 20, size)
+        clean = gradients_of(attend, [q, k, v], to_out, **CAUSAL)
+        k[:, :, 20:], v[:, :, 20:] = NAN, NAN
+        dq, dk, dv = gradients_of(attend, [q, k, v], to_out, **CAUSAL)
+        assert_same_bits([dq, dk, dv], clean)
+        assert dq.isfinite().all() and not dk[:, :, 20:].any() and not dv[:, :, 20:].any()
+
+
+def test_one_gradient_for_every_row(device):
+    """The incoming gradient has strides of 0, as after a sum over tokens and heads."""
+    inputs, make = heads(70, 30, 64, counts=(2, 1)), Make(BF16, device)
+    row = make.randn(64)
+    check(batched("", inputs, **GQA), inputs(make), grads=lambda outs: [row.expand_as(outs[0])])
+
+
+def test_a_block_takes_job_after_job(device, monkeypatch):
+    """Two blocks, and two of three heads fit the cache. A head's last job has no step."""
+    few = dataclasses.replace(target_of(device), multiprocessors=2)
+    monkeypatch.setattr(hopper_backward, "target_of", lambda _: few)
+    for size in size_for(device):
+        monkeypatch.setattr(hopper_backward, "_CACHED_BYTES", 2 * 130 * size * 8)
+        inputs = heads(130, 260, size, counts=(3, 3))
+        with watch() as launches:
+            check(batched("", inputs, **CAUSAL), inputs(Make(BF16, device)))
+        (main,) = (each for each in launches if "by_keys" in each.kernel.name)
+        assert main.grid[0] == 2 and main.args[-1] == 2
