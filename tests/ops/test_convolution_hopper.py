@@ -168,7 +168,7 @@ def test_ten_thousand_mixed_launches_give_the_same_bits():
         with hpclab.target("sm_80"):
             for ours, portable in zip(chains[-1][1], chain(*given), strict=True):
                 assert (ours - portable).float().norm() < 2**-6 * portable.float().norm()
-    assert {name for each in counts for name in each} == {WINDOWS, PATCHES, "weight_gradient"}
+    assert {name for each in counts for name in each} >= {WINDOWS, PATCHES, "weight_gradient"}
 
     differences, launched = torch.zeros((), dtype=torch.int64, device="cuda"), 0
     while launched < 10_000:

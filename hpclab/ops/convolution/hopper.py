@@ -18,8 +18,9 @@ from hpclab.runtime import TensorMap, target_of
 
 SOURCE = f"{KERNELS}/windows.cu"
 _FEWEST = 32  # channels and filters: with less, most of a tile would be zeros
+_ALL = 2**31 - 1
 _DEEP = 512  # terms in a sum, from which the faster product repays a copy of its result
-FLAT = [True, True]
+RESIDENT = [True]
 
 TILINGS = (
     Tiling(64, 64),
@@ -119,34 +120,30 @@ def _run_phase(
     steps = len(y.weights) * len(x.weights) * hopper_walk.chunks_of(problem)
     multiprocessors = target_of(images.device).multiprocessors
     tiling = tiling or choose(pixels, problem.filters, steps, multiprocessors)
-    depth = CHUNK * (steps + has_residual * _residual_stages(tiling))
-
-    flat_in = (
-        FLAT[0]
-        and images.is_contiguous()
-        and all((len(s.weights), s.first, s.stride, s.upper) == (1, 0, 1, 0) for s in (y, x))
+    stages = steps + has_residual * _residual_stages(tiling)
+    across = tiling.jobs(1, problem.filters)
+    keeps_filters = (
+        RESIDENT[0]
+        and stages
+        and not tiling.stages % stages
+        and not multiprocessors // tiling.cluster % across
     )
-    flat_out = FLAT[1] and results[0].is_contiguous()
-    if flat_in:
-        windows = tiling.a_map(images.flatten(0, 2)[None])[0]
-    else:
-        windows = hopper_walk.windows_map(images, tiling.rows // tiling.cluster_columns, y, x)
+    first_loads = tiling.stages // stages if keeps_filters else _ALL
+
+    windows = hopper_walk.windows_map(images, tiling.rows // tiling.cluster_columns, y, x)
     taps, major = tiling.b_map(filters)
     maps = [
-        TensorMap(each.flatten(0, 2)[None], (1, rows, CHUNK), LINE)
-        if flat_out
-        else TensorMap.im2col(each, (rows, CHUNK), LINE)
+        TensorMap.im2col(each, (rows, CHUNK), LINE)
         for each, rows in zip(results, (16, 16, tiling.rows), strict=True)
     ]
-    extras = (
+    flags = has_residual, problem.before is not None, beside
+    layer = (
         bytes(8) if problem.bias is None else problem.bias,
-        struct.pack("<4i", has_residual, problem.before is not None, flat_in, flat_out),
+        struct.pack("<7i4x", pixels, problem.filters, stages, first_loads, *flags),
     )
-    shape = struct.pack("<4i", 1, pixels, problem.filters, depth)
-    plan = struct.pack("<7i", 1, 1, depth, 0, 0, 1, beside)
     template = tiling.name, images.dtype, major, problem.activation_name
     tiling.launch(
         kernel(SOURCE, "hopper::convolve_windows", *template),
         tiling.jobs(pixels, problem.filters),
-        (windows, taps, *maps, hopper_walk.walk_struct(problem, y, x), extras, shape, plan),
+        (windows, taps, *maps, hopper_walk.walk_struct(problem, y, x), layer),
     )

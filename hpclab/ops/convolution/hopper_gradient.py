@@ -1,19 +1,26 @@
 """The weight gradient on sm_90: a GEMM over the pixels, with TMA fetching the windows."""
 
+import math
+
+from torch import Tensor
+
 from hpclab.ops.convolution import hopper_walk, packing, splits
 from hpclab.ops.convolution.hopper_walk import CHUNK, KERNELS, nhwc
-from hpclab.ops.convolution.problem import Problem
+from hpclab.ops.convolution.problem import Problem, box
 from hpclab.ops.gemm import hopper_tiling, split_k
-from hpclab.ops.gemm.hopper_tiling import Tiling, out_map, plan_struct
+from hpclab.ops.gemm.hopper_tiling import LINE, Tiling, out_map, plan_struct
 from hpclab.ops.gemm.product import Product, matrices
 from hpclab.ops.kernels import kernel
 from hpclab.ops.layout import ceil_div
-from hpclab.runtime import target_of
+from hpclab.runtime import TensorMap, target_of
 
 SOURCE = f"{KERNELS}/weight_gradient.cu"
+PATCH_SOURCE = f"{KERNELS}/patch_gradient.cu"
 TILINGS = tuple(Tiling(rows, columns) for rows in (64, 128) for columns in (64, 128, 192, 256))
 _DEPTH = 64  # pixels in a stage
 FEW_SPLITS = 32
+_SIDE, _FEWEST_TILES = 8, 4  # of a tile of pixels, and of a block's tiles
+_PATCH_THREADS, _PATCH_SHARED = 416, (8 * 21 + 1) * 1024  # eight stages, and their barriers
 
 
 def choose(problem: Problem) -> tuple[Tiling, int]:
@@ -25,7 +32,49 @@ def choose(problem: Problem) -> tuple[Tiling, int]:
 
 
 def launch(problem: Problem) -> None:
-    run(problem, *choose(problem))
+    if _fills_patches(problem):
+        run_on_patches(problem)
+    else:
+        run(problem, *choose(problem))
+
+
+def _fills_patches(problem: Problem) -> bool:
+    return problem.filters <= CHUNK and all(
+        (a.taps, a.stride, a.dilation, a.outputs % _SIDE) == (3, 1, 1, 0)
+        for a in (problem.y, problem.x)
+    )
+
+
+def run_on_patches(problem: Problem) -> None:
+    tiles = problem.images, problem.y.outputs // _SIDE, problem.x.outputs // _SIDE
+    count, chunks = math.prod(tiles), hopper_walk.chunks_of(problem)
+    groups = ceil_div(problem.filters, CHUNK)
+    room = target_of(problem.out.device).multiprocessors // (chunks * groups)
+    parts = max(min(room, count // _FEWEST_TILES), 1)
+    partials = splits.workspace(problem, parts, chunks * CHUNK)
+    maps = [
+        TensorMap(hopper_walk.addressable(tensor), (1, side, side, CHUNK), LINE)
+        for tensor, side in [(problem.out, _SIDE), (problem.input, _SIDE + 2)]
+    ]
+    sizes = count, problem.y.padding, problem.x.padding, problem.filters
+    multiply = kernel(PATCH_SOURCE, "hopper::patch_gradient", problem.out.dtype)
+    args = *maps, partials, box(tiles), *sizes
+    multiply((parts, chunks, groups), _PATCH_THREADS, args, _PATCH_SHARED, overlap=True)
+    _finish(problem, partials)
+
+
+def _is_matrix(problem: Problem) -> bool:
+    """Whether the weights are laid out as the kernels' sums are."""
+    return nhwc(problem.weight).is_contiguous() and problem.channels % CHUNK == 0
+
+
+def _finish(problem: Problem, partials: Tensor) -> None:
+    """Lesson 03's second kernel suits few parts, and lesson 04's many, or any layout."""
+    if _is_matrix(problem) and len(partials) <= FEW_SPLITS:
+        matrix = nhwc(problem.weight).flatten(1)[None]
+        split_k.finish(Product(matrix, matrix, matrix), partials.flatten(3))  # it has no factors
+    else:
+        splits.finish(problem, partials)
 
 
 def run(problem: Problem, tiling: Tiling, parts: int) -> None:
@@ -39,10 +88,9 @@ def run(problem: Problem, tiling: Tiling, parts: int) -> None:
     (y,), (x,) = (hopper_walk.sweeps(axis, False) for axis in (problem.y, problem.x))
     windows = hopper_walk.windows_map(hopper_walk.addressable(problem.input), _DEPTH, y, x)
 
-    weight = nhwc(problem.weight)
-    is_matrix = weight.is_contiguous() and channels == problem.channels
-    partials = None if is_matrix and parts == 1 else splits.workspace(problem, parts, channels)
-    out = weight.flatten(1)[None] if partials is None else partials[:, 0].flatten(2)
+    in_place = parts == 1 and _is_matrix(problem)
+    partials = None if in_place else splits.workspace(problem, parts, channels)
+    out = nhwc(problem.weight).flatten(1)[None] if partials is None else partials[:, 0].flatten(2)
     product = Product(a, a.mT, out[:1])  # for its sizes
     a_map, _ = tiling.a_map(a, along_k=False)
     to = out_map(out) if partials is None else a_map  # unused, but the parameter needs a value
@@ -53,9 +101,5 @@ def run(problem: Problem, tiling: Tiling, parts: int) -> None:
         parts * tiling.jobs(*out.shape[1:]),
         (a_map, windows, to, matrices(out), walk, product.shape(), plan),
     )
-    if partials is None:
-        return
-    if is_matrix and parts <= FEW_SPLITS:
-        split_k.finish(Product(a, a.mT, weight.flatten(1)[None]), out[:, None])
-    else:
-        splits.finish(problem, partials)
+    if partials is not None:
+        _finish(problem, partials)

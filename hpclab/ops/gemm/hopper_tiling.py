@@ -15,7 +15,6 @@ from hpclab.runtime.targets import SHARED_MEMORY
 
 LINE = 128  # bytes of K in a stage
 _PARCEL_BYTES = 2048
-_SLOTS = 2  # parcels in each consumer warp's outbox
 _MOST_STAGES = 8
 _BARRIER_BYTES = 16  # a stage's two
 _PLAN = struct.Struct("<7i")
@@ -36,6 +35,7 @@ class Tiling:
     columns: int
     cluster_rows: int = 1
     cluster_columns: int = 1
+    slots: int = 2  # parcels in each consumer warp's outbox
 
     @functools.cached_property
     def cluster(self) -> int:
@@ -56,7 +56,7 @@ class Tiling:
     @functools.cached_property
     def name(self) -> str:
         sizes = self.rows, self.columns, self.cluster_rows, self.cluster_columns
-        return instance("hopper::Tiling", *sizes, self.stages, _SLOTS)
+        return instance("hopper::Tiling", *sizes, self.stages, self.slots)
 
     @property
     def _stage(self) -> int:
@@ -64,7 +64,7 @@ class Tiling:
 
     @property
     def _outboxes(self) -> int:
-        return self.rows // 16 * _SLOTS * _PARCEL_BYTES
+        return self.rows // 16 * self.slots * _PARCEL_BYTES
 
     def jobs(self, m: int, n: int) -> int:
         """How many tiles of a cluster cover an m x n matrix."""

@@ -61,7 +61,7 @@ def patch(taps: Sequence[int] = (0, 1, 5), height: int = 4) -> Picture:
     return Picture.of(
         drawing,
         f"A patch of {height + 2} by 10 pixels, numbered by their lines in shared memory. Each tap "
-        f"reads {height} groups of 8 lines, 10 lines apart. The taps shown start at lines {starts}.",
+        f"reads {height} groups of 8 lines, 10 lines apart. These taps start at lines {starts}.",
     )
 
 

@@ -23,13 +23,19 @@ struct alignas(1024) Patch {
     unsigned long long high = PITCH * LINE / 16 | SWIZZLE_128 << 30;
     return high << 32 | start;
   }
+
+  // The same with the pixels as K. A slice is two rows of the tile, and the operand's slabs are
+  // three neighbouring taps, so each begins one line after the last.
+  __device__ unsigned long long three_taps(int row) const {
+    return descriptor(0, 0) + (row * PITCH * LINE / 16 + (LINE / 16 << 16));
+  }
 };
 
 // Start `sums += a @ b` over one slice of K, for operands that are given as descriptors.
-template <class T, Major A_MAJOR = Major::K, int N>
+template <class T, Major A_MAJOR = Major::K, Major B_MAJOR = Major::K, int N>
 __device__ inline void wgmma_by_descriptors(WarpgroupSums<N>& sums, unsigned long long a,
                                             unsigned long long b) {
-  using Transposes = spelling::Transposes<sizeof(T), A_MAJOR == Major::MN, false>;
+  using Transposes = spelling::Transposes<sizeof(T), A_MAJOR == Major::MN, B_MAJOR == Major::MN>;
   spelling::wgmma<spelling::Types<T, T>, Transposes>(sums.items, a, b, true);
 }
 

@@ -10,7 +10,6 @@
 #include <hpclab/fragments.cuh>
 
 #include "../gemm/finish.cuh"
-#include "../gemm/schedule.cuh"
 #include "walk.cuh"
 
 namespace hopper {
@@ -24,17 +23,44 @@ struct Residual {
   static constexpr int EACH = (SLABS + STAGES - 1) / STAGES;
 };
 
+// hpclab/ops/convolution/hopper.py fills it.
 template <class T>
-struct Extras {
+struct Layer {
   const T* bias;  // or null
+  int pixels, filters;
+  int stages;       // for each tile, with the residual's
+  int first_loads;  // of a block's tiles, so many load filters: see `load_operands`
   int has_residual, keeps_before;
-  int flat_in, flat_out;
+  int beside;  // see `Block::run`
 };
 
+// The tiles that are in work together cover all filters, and so share their pixels in L2.
+template <class Tiles>
+struct AlongTheFilters {
+  int pixels, filters, stages;
+  unsigned index = blockIdx.x / Tiles::CLUSTER;
+
+  __device__ bool next(Job& job) {
+    constexpr int HEIGHT = Tiles::ROWS * Tiles::CLUSTER_ROWS;
+    constexpr int WIDTH = Tiles::COLUMNS * Tiles::CLUSTER_COLUMNS;
+    unsigned across = (filters + WIDTH - 1) / WIDTH;
+    int row = index / across * HEIGHT, column = index % across * WIDTH;
+    job.row = row + Tiles::row_in_cluster();
+    job.column = column + Tiles::column_in_cluster();
+    job.row_end = pixels;
+    job.k_begin = 0;
+    job.k_end = stages * CHUNK;
+    index += gridDim.x / Tiles::CLUSTER;
+    return row < pixels;
+  }
+};
+
+// If a lap of the ring is whole tiles, and all of a block's tiles have the same filters, then each
+// stage still holds the filters that it needs. Such tiles go without `with_filters`.
 template <class Tiles, class Worker>
 __device__ void load_operands(typename Worker::Ring& ring, const TensorMap& images,
                               const TensorMap& filters, const Walk& walk, const Job& job,
-                              bool flat) {
+                              bool with_filters) {
   constexpr int SHARERS = Tiles::CLUSTER_COLUMNS, OWN = Tiles::ROWS / SHARERS;
   int rank = Tiles::CLUSTER > 1 ? cluster_rank() : 0, skipped = SHARERS > 1 ? rank * OWN : 0;
   Window first = walk.window(job.row + skipped);
@@ -46,17 +72,17 @@ __device__ void load_operands(typename Worker::Ring& ring, const TensorMap& imag
       int tap = walk.first_weight + r * walk.y.weight_step + s * walk.x.weight_step;
 #pragma unroll 1
       for (int channel = 0; channel < walk.chunks * CHUNK; channel += CHUNK) {
-        ring.produce([&](typename Worker::Stage& stage, Mbarrier& full) {
+        auto load = [&](typename Worker::Stage& stage, Mbarrier& full) {
           void* to = stage.a.items + skipped * CHUNK;
-          if (flat) {
-            stage.a.template load<SHARERS>(images, full, job.row, channel, 0, rank);
-          } else if constexpr (SHARERS > 1) {
+          if constexpr (SHARERS > 1) {
             multicast_taps(to, images, full, (1 << SHARERS) - 1, channel, first, dx, dy);
           } else {
             load_taps(to, images, full, channel, first, dx, dy);
           }
+          if (!with_filters) return;
           stage.b.template load<Tiles::CLUSTER_ROWS>(filters, full, job.column, channel, tap, rank);
-        });
+        };
+        ring.produce(load, with_filters ? sizeof(typename Worker::Stage) : Tiles::ROWS * 128);
       }
     }
   }
@@ -64,7 +90,7 @@ __device__ void load_operands(typename Worker::Ring& ring, const TensorMap& imag
 
 template <class Tiles, class Worker>
 __device__ void load_residual(typename Worker::Ring& ring, const TensorMap& map, Window first,
-                              const Job& job, bool flat) {
+                              int filter) {
   using Shape = Residual<Tiles>;
 #pragma unroll
   for (int slab = 0; slab < Shape::SLABS; slab += Shape::EACH) {
@@ -72,10 +98,7 @@ __device__ void load_residual(typename Worker::Ring& ring, const TensorMap& map,
     auto load = [&](typename Worker::Stage& stage, Mbarrier& full) {
       for (int i = 0; i < count; ++i) {
         char* to = reinterpret_cast<char*>(&stage) + i * Shape::SLAB_BYTES;
-        if (flat)
-          load_box(to, map, full, job.column + (slab + i) * 64, job.row, 0);
-        else
-          load_taps(to, map, full, job.column + (slab + i) * 64, first, 0, 0);
+        load_taps(to, map, full, filter + (slab + i) * 64, first, 0, 0);
       }
     };
     ring.produce(load, count * Shape::SLAB_BYTES);
@@ -105,7 +128,6 @@ __device__ void add_residual(Ring& ring, WarpgroupSums<Tiles::COLUMNS>& sums) {
   }
 }
 
-// `shape` is the product's: pixels by filters, over a K that includes the residual's stages.
 template <class Tiles, class T, Major FILTERS_MAJOR, gemm::Activation ACTIVATION>
 __global__ void __launch_bounds__(Tiles::THREADS, 1) __cluster_dims__(Tiles::CLUSTER, 1, 1)
     convolve_windows(const __grid_constant__ TensorMap images,
@@ -113,27 +135,29 @@ __global__ void __launch_bounds__(Tiles::THREADS, 1) __cluster_dims__(Tiles::CLU
                      const __grid_constant__ TensorMap out,
                      const __grid_constant__ TensorMap before,
                      const __grid_constant__ TensorMap residual, const __grid_constant__ Walk walk,
-                     Extras<T> extras, gemm::Shape shape, Plan plan) {
+                     Layer<T> layer) {
   using Worker = Block<Tiles, T, T, Major::K, FILTERS_MAJOR, T>;
-  auto produce = [&](typename Worker::Ring& ring, BatchSchedule<Tiles>& schedule) {
-    for (Job job; schedule.next(job);) {
-      load_operands<Tiles, Worker>(ring, images, filters, walk, job, extras.flat_in);
-      if (extras.has_residual)
-        load_residual<Tiles, Worker>(ring, residual, walk.output(job.row), job, extras.flat_out);
+  auto produce = [&](typename Worker::Ring& ring, AlongTheFilters<Tiles>& schedule) {
+    Job job;
+    for (int done = 0; schedule.next(job); ++done) {
+      load_operands<Tiles, Worker>(ring, images, filters, walk, job, done < layer.first_loads);
+      if (!layer.has_residual) continue;
+      load_residual<Tiles, Worker>(ring, residual, walk.output(job.row), job.column);
     }
     ring.drain();
   };
 
   auto consume = [&](Worker& block, Job job) {
     ColumnValues<T, Tiles::COLUMNS> bias;
-    if (extras.bias) bias.load(extras.bias, 1, job.column, shape.n);
-    if (extras.has_residual) job.k_end -= Residual<Tiles>::STAGES * CHUNK;
+    if (layer.bias) bias.load(layer.bias, 1, job.column, layer.filters);
+    if (layer.has_residual) job.k_end -= Residual<Tiles>::STAGES * CHUNK;
 
     typename Worker::Sums sums;
     block.multiply(job, sums);
-    if (extras.has_residual) add_residual<Tiles, T>(block.ring, sums);
-    if (extras.bias) bias.apply(sums, [](float sum, float value) { return sum + value; });
+    if (layer.has_residual) add_residual<Tiles, T>(block.ring, sums);
+    if (layer.bias) bias.apply(sums, [](float sum, float value) { return sum + value; });
 
+    // The results leave in im2col mode too, because a phase's pixels are not evenly spaced.
     int pixel = job.row + threadIdx.x / 32 * 16;
     Window first = walk.output(pixel);
     auto store = [&](const TensorMap& map, bool activated) {
@@ -143,22 +167,15 @@ __global__ void __launch_bounds__(Tiles::THREADS, 1) __cluster_dims__(Tiles::CLU
           float sum = sums[column / 2 + i];
           return activated ? gemm::Epilogue<T, ACTIVATION>::activate(sum) : sum;
         });
-        block.outbox.send([&](void* from) {
-          if (extras.flat_out)
-            store_box(map, from, job.column + column, pixel, 0);
-          else
-            store_pixels(map, from, job.column + column, first);
-        });
+        block.outbox.send([&](void* from) { store_pixels(map, from, job.column + column, first); });
       }
     };
-    if (pixel >= shape.m) return;
-    if (ACTIVATION > gemm::Activation::RELU && extras.keeps_before) {
-      store(before, false);
-    }
+    if (pixel >= layer.pixels) return;
+    if (ACTIVATION > gemm::Activation::RELU && layer.keeps_before) store(before, false);
     store(out, true);
   };
-  Worker::run_with(produce, images, filters, BatchSchedule<Tiles>{shape, plan}, consume,
-                   plan.beside);
+  AlongTheFilters<Tiles> schedule{layer.pixels, layer.filters, layer.stages};
+  Worker::run_with(produce, images, filters, schedule, consume, layer.beside);
 }
 
 }  // namespace hopper
