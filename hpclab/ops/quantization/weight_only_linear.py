@@ -13,7 +13,6 @@ from hpclab.ops.gemm.multiply import MULTIPLY
 from hpclab.ops.layout import PACK_BYTES
 from hpclab.ops.quantization import schemes, w4a16
 from hpclab.ops.quantization.dequantize import DEQUANTIZE
-from hpclab.ops.quantization.pieces import dense
 from hpclab.ops.reduction.sum import sum_to
 from hpclab.ops.registry import Operator, public
 from hpclab.runtime.replay import replayed
@@ -38,7 +37,7 @@ def _run(
         return out
     group = by if 0 < by < k else k
     if w4a16.serves(input, weight, scale, group):
-        small = [each if each is None else dense(each) for each in (scale, zero_point, bias)]
+        small = [each if each is None else each.contiguous() for each in (scale, zero_point, bias)]
         _multiply((out, _aligned(input), _aligned(weight), *small), group)
     else:
         floats = DEQUANTIZE(weight, scale, zero_point, by, input.dtype)
