@@ -5,6 +5,7 @@ from hpclab.course import Ladder, Study
 from .ladders.attention import ATTENTION, ATTENTION_LENGTHS, ATTENTION_TIMELINE
 from .ladders.attention_backward import ATTENTION_BACKWARD
 from .ladders.cluster import CLUSTER_SOFTMAX, CLUSTER_WIDTHS
+from .ladders.decoding import LLAMA_DECODING
 from .ladders.fp8 import ACCUMULATOR, FP8, SCALES
 from .ladders.gemm import GEMM, TIMELINE
 from .ladders.int8 import INT8
@@ -31,4 +32,5 @@ STUDIES: list[Study] = [
     LAUNCH_COST,
     ATTENTION_TIMELINE,
     ATTENTION_LENGTHS,
+    LLAMA_DECODING,
 ]

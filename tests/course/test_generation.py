@@ -124,8 +124,9 @@ def test_real_weights(device):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    prompt = tokenizer("The capital of France", return_tensors="pt").input_ids.to(device)
+    prompt = tokenizer("The capital of France is", return_tensors="pt").input_ids.to(device)
     model = model.requires_grad_(False).to(device)
     ours = generation.generate(model, prompt, 2)
-    assert tokenizer.decode(ours[0]) == " is Paris"
+    assert tokenizer.decode(ours[0, 0]) == " Paris"
+    assert torch.equal(ours, model.generate(prompt, max_new_tokens=2, do_sample=False)[:, -2:])
     assert_as_accurate(model, torch.cat([prompt, ours[:, :1]], 1), prompt.shape[1])

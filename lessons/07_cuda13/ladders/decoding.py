@@ -68,7 +68,7 @@ def step_of_compiled(model: Any, prompt: Tensor) -> timing.Call:
 
 def in_int4(model: Any) -> Any:
     twin = copy.deepcopy(model, {id(each): each for each in model.parameters()})
-    hpclab.quantize_model(twin, "int4")
+    hpclab.quantize_model(twin, "int4", untie=True)
     return twin
 
 
