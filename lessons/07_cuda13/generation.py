@@ -63,10 +63,11 @@ class Decoder:
         for layer in self.body.layers:
             qkv = joined(layer.self_attn.q_proj, layer.self_attn.k_proj, layer.self_attn.v_proj)
             gate_up = joined(layer.mlp.gate_proj, layer.mlp.up_proj)
-            cache = [like.new_empty(batch, self.heads[1], capacity, size) for _ in "kv"]
-            self.layers.append((layer, qkv, gate_up, cache))
+            keys, values = like.new_empty(2, batch, self.heads[1], capacity, size)
+            self.layers.append((layer, qkv, gate_up, (keys, values)))
         positions = torch.arange(capacity, device=like.device)[None]
-        self.angles = [table[0] for table in self.body.rotary_emb(like.float(), positions)]
+        cos, sin = self.body.rotary_emb(like.float(), positions)
+        self.angles = cos[0], sin[0]
         self.lengths = torch.zeros(batch, dtype=torch.int32, device=like.device)
 
     @torch.no_grad()

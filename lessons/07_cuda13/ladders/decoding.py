@@ -54,7 +54,7 @@ def step_of_compiled(model: Any, prompt: Tensor) -> timing.Call:
     """With a static cache, so that it is one graph."""
     import transformers
 
-    cache = transformers.StaticCache(model.config, max_cache_len=CAPACITY)
+    cache: Any = transformers.StaticCache(model.config, max_cache_len=CAPACITY)
     model(prompt[:, :PROMPT], past_key_values=cache)
 
     def step(token: Tensor) -> tuple[Tensor, Tensor]:
