@@ -40,7 +40,15 @@ def test_the_readme_example_on_the_gpu(capsys):
 
 @pytest.mark.parametrize(
     "page",
-    ["kernels.md", "profiling.md", "operators.md", "products.md", "convolution.md", "attention.md"],
+    [
+        "kernels.md",
+        "profiling.md",
+        "operators.md",
+        "products.md",
+        "convolution.md",
+        "attention.md",
+        "models.md",
+    ],
 )
 def test_the_examples_of_a_guide(page):
     assert run_examples(f"site_src/{page}")["y"].isfinite().all()

@@ -41,7 +41,7 @@ def attend(
     scaling: float | None = None,
     is_causal: bool | None = None,
     output_attentions: bool | None = None,
-    **_: Any,
+    **others: Any,
 ) -> tuple[Tensor, None]:
     """Takes [batch, heads, tokens, size], and gives [batch, tokens, heads, size]."""
     if output_attentions:
@@ -49,6 +49,9 @@ def attend(
             "hpclab's attention never stores its weights, so `output_attentions` needs "
             "model.set_attn_implementation('eager')"
         )
+    for option in "softcap", "s_aux", "position_bias":  # which other architectures pass
+        if others.get(option) is not None:
+            raise ValueError(f"hpclab's attention does not support `{option}`")
     causal = bool(module.is_causal if is_causal is None else is_causal)
     if query.shape[2] == 1 or (attention_mask is not None and attention_mask.dim() == 4):
         causal = False

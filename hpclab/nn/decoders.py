@@ -233,7 +233,7 @@ class LlamaMLP(GatedMLP, llama.LlamaMLP): ...
 class LlamaRotaryEmbedding(RotaryTables, llama.LlamaRotaryEmbedding): ...
 
 
-class LlamaAttention(Attention, llama.LlamaAttention): ...
+class LlamaAttention(Attention, llama.LlamaAttention): ...  # type: ignore[misc]
 
 
 class LlamaDecoderLayer(DecoderLayer, llama.LlamaDecoderLayer): ...
@@ -262,7 +262,7 @@ class Qwen2ForCausalLM(FusedLoss, qwen2.Qwen2ForCausalLM): ...
 
 def attention_groups(model: nn.Module) -> list[list[nn.Module]]:
     """The attention layers, by the config that they share, which names one attention for all."""
-    groups = defaultdict(list)
+    groups: dict[int, list[nn.Module]] = defaultdict(list)
     for module in model.modules():
         if isinstance(module, (llama.LlamaAttention, qwen2.Qwen2Attention)):
             groups[id(module.config)].append(module)

@@ -159,7 +159,7 @@ class AdaptiveAvgPool2d(DropIn, nn.AdaptiveAvgPool2d):
     _family = "convolution"
 
     def forward(self, input: Tensor) -> Tensor:
-        return convolution.adaptive_avg_pool2d(input, self.output_size)
+        return convolution.adaptive_avg_pool2d(input, self.output_size)  # type: ignore[arg-type]
 
 
 class CrossEntropyLoss(DropIn, nn.CrossEntropyLoss):

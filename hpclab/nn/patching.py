@@ -1,6 +1,7 @@
 """Move one model onto the library's kernels, and back."""
 
 import importlib
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -63,7 +64,7 @@ def patch(
         if reasons[module]:
             changes.left[name] = f"{kind}: {reasons[module]}"
         elif drop_in := drop_ins.get(type(module)):
-            module.__class__ = drop_in  # type: ignore[assignment]
+            module.__class__ = drop_in
             changes.replaced[name] = f"{kind}, on {drop_in._family}"
     if decoders:
         decoders.choose_attention(model)
@@ -93,9 +94,15 @@ def unpatch(model: nn.Module) -> Changes:
 def _decoders_for(model: nn.Module) -> ModuleType | None:
     """The module that imports transformers, for a model that has done so already."""
     classes = {base for module in model.modules() for base in type(module).__mro__}
-    if any(each.__module__.startswith(_DECODERS) for each in classes):
+    if any(each.__module__.startswith(_DECODERS) for each in classes) and _is_known_release():
         return importlib.import_module("hpclab.nn.decoders")
     return None
+
+
+def _is_known_release() -> bool:
+    """Transformers' layers had other arguments before, and may have others again."""
+    major, minor = map(int, sys.modules["transformers"].__version__.split(".")[:2])
+    return major == 5 and minor >= 17
 
 
 def _drop_ins(decoders: ModuleType | None) -> dict[type, type[DropIn]]:
@@ -112,6 +119,8 @@ def _why_unknown(module: nn.Module, known: Iterable[type]) -> str | None:
     """None for a module that only holds others, or moves no data."""
     if isinstance(module, DropIn) or type(module).__module__.startswith("hpclab."):
         return "it is hpclab's already"
+    if type(module).__module__.startswith(_DECODERS) and not _is_known_release():
+        return "it needs transformers 5.17 or a later 5.x"
     for base in known:
         if isinstance(module, base):
             return f"it is of a subclass of {base.__name__}, which may compute something else"

@@ -32,10 +32,10 @@ def project(x: Tensor, *layers: Any) -> Sequence[Tensor]:
 
 
 def project_onto(residual: Tensor, layer: nn.Module, x: Tensor) -> Tensor:
-    """`residual + layer(x)`. Under autocast the residual keeps its dtype, which `linear` would not."""
+    """`residual + layer(x)`. Under autocast `linear` would round the residual to 16 bits."""
     is_cast = torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
     if is_plain(layer, Linear) and layer.bias is None and residual.dtype == x.dtype and not is_cast:
-        return gemm.linear(x, layer.weight, residual)  # type: ignore[arg-type]
+        return gemm.linear(x, layer.weight, residual)
     return elementwise.add(residual, layer(x))
 
 

@@ -7,6 +7,7 @@ A marker is a comment, which a reader of the Markdown does not see:
     <!-- exercises beginner -->                         a stage's exercises
     <!-- origin -->                                     where the page's gains were recorded
     <!-- data 03/tiles -->                              a study's findings, for a script to read
+    <!-- table 06/perplexity/table.py perplexities -->  what that function of a lesson returns
 
 A time is that of a ladder's step, of a yardstick case, or of an entry of a study's `us`.
 """
@@ -31,7 +32,7 @@ from hpclab.course.recordings import OUTDATED, Recording
 log = logging.getLogger("mkdocs.hooks.figures")
 
 _MARKER = re.compile(
-    r"^```.*?^```|`[^`\n]*`|<!-- (gain|counters|exercises|origin|data)\b(.*?)-->",
+    r"^```.*?^```|`[^`\n]*`|<!-- (gain|counters|exercises|origin|data|table)\b(.*?)-->",
     re.MULTILINE | re.DOTALL,
 )
 
@@ -41,6 +42,10 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
     for file in files.documentation_pages():
         if file.abs_src_path:
             file.content_string = _MARKER.sub(Page(file.src_uri, lessons).fill, file.content_string)
+
+
+def _shown(table: Table) -> str:
+    return f'<div class="figures" markdown>\n\n{table._repr_markdown_()}\n\n</div>'
 
 
 class Page:
@@ -72,8 +77,11 @@ class Page:
             counts = (counters.cell(column, step["counters"]) for column in columns)
             rows.append([label, f"{step['us']:,.1f}", *counts])
         note = f"{recording.data['work']}. {recording.origin}"
-        table = Table(["step", "µs", *columns], rows, note)._repr_markdown_()
-        return f'<div class="figures" markdown>\n\n{table}\n\n</div>'
+        return _shown(Table(["step", "µs", *columns], rows, note))
+
+    def table(self, path: str, function: str) -> str:
+        number, _, file = path.partition("/")
+        return _shown(getattr(self._lessons[number].load(file), function)())
 
     def exercises(self, stage: str) -> str:
         lines = ["| Lesson | Exercise | Task | Budget |", "|---|---|---|---|"]

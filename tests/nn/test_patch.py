@@ -147,6 +147,22 @@ def test_attention_is_patched_in_all_layers_or_in_none():
     assert "head size, 12," in hpclab.patch(decoder(head_dim=12)).left["model.layers.0.self_attn"]
 
 
+@pytest.mark.parametrize("release", ["4.57.1", "5.2.0", "6.0.0.dev0"])
+def test_another_release_of_transformers_keeps_its_own_layers(release, monkeypatch):
+    model = decoder()
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", release)
+    changes = hpclab.patch(model)
+    assert "lm_head" in changes.replaced and "needs transformers 5.17" in changes.left["model.norm"]
+    assert model.config._attn_implementation == "sdpa"
+
+
+def test_the_attention_interface_refuses_what_it_would_leave_out():
+    from hpclab.nn.attention_interface import attend
+
+    with pytest.raises(ValueError, match="`softcap`"):
+        attend(None, None, None, None, None, softcap=30.0)
+
+
 def test_a_later_choice_of_attention_stands():
     model = patched(decoder())
     model.set_attn_implementation("eager")

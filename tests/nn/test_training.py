@@ -92,5 +92,5 @@ def test_no_kernel_of_a_patched_step_is_from_cublas_cudnn_or_flash_attention():
     assert not names(ours, "a library")
     with watch() as launches:  # what is not PyTorch's own must be one of these
         others = names(ours, "hpclab")
-    launched = {launch.kernel.name.partition("<")[0] for launch in launches}
-    assert {name.partition("<")[0].partition("(")[0] for name in others} == launched
+    launched = {times.short_name(launch.kernel.name) for launch in launches}
+    assert set(map(times.short_name, others)) == launched

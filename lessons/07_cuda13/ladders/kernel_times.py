@@ -50,6 +50,11 @@ def kernel_times(call: timing.Call) -> list[dict[str, Any]]:
     ]
 
 
+def short_name(name: str) -> str:
+    """Without its template's arguments and its parameters."""
+    return re.split("[<(]", name.replace("(anonymous namespace)::", ""))[0]
+
+
 def maker_of(name: str) -> str:
     """One of "a library" (cuBLAS, cuDNN or FlashAttention), "PyTorch" and "hpclab"."""
     if _LIBRARIES.search(name):

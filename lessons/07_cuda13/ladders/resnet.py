@@ -74,7 +74,7 @@ def race(device: torch.device) -> dict[str, Any]:
     model, (x,) = resnet50(device), images(SHAPE, device)
     fused = hpclab.fuse_for_inference(model)
     check("the fused", fused, model, x)
-    rivals = {"hpclab": fused, "eager": model, "compile": measuring.compiled(model)}
+    rivals: dict[str, Any] = {"hpclab": fused, "eager": model, "compile": measuring.compiled(model)}
     times = timing.time_on_device({name: [functools.partial(f, x)] for name, f in rivals.items()})
     beside = {"compile": times.pop("compile").us}
     return measuring.row_of(times) | {"beside": beside}
