@@ -77,6 +77,11 @@ PROMISED = {
         "(?s)deadlock: .*bytes landed that it does not expect.*counts in full",
     ),
     "unit_rows": ("const float* x, float* y, int cols", "wrong for rows = 2, cols = 513"),
+    "late_product": (
+        "const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k, "
+        "const __grid_constant__ TensorMap v, float* out, int tiles",
+        "race: an accumulator is used",
+    ),
     "scaled_tile": (
         "const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, "
         "const float* a_scales, const float* b_scales, float* c, int n, int k",

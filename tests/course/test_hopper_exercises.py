@@ -39,6 +39,9 @@ IN_MEMORY_ORDER = {
 TAP_AS_CORNER = {
     r"corner, tap % 3.*?;": "{corner.x + tap % 3, corner.y + tap / 3, corner.image}, 0, 0);"
 }
+BOTH_STARTS = r"(start_scores\(scores, shared->q, shared->k\[tile\]\);)(.*?;)"
+RESCALE = r"(softmax.rescale\(sums\);)"
+WAIT = r"(wgmma_wait\(sums\);\s+)"
 
 # Edits to a solution, the reason that it must fail for, and what the verdict must say.
 WRONG = {
@@ -64,6 +67,11 @@ WRONG = {
                                  "images = 3"),
     "forgets the stride": ("nine_taps", {r" \* stride": ""}, "result", "stride = 2"),
     "forgets the dilation": ("nine_taps", {r" \* dilation": ""}, "result", "dilation = 3"),
+    "starts the scores last": ("late_product", {BOTH_STARTS: r"\2\1"}, "race", "keys = 128"),
+    "rescales too soon": ("late_product", {WAIT + RESCALE: r"\2\1"}, "race", "keys = 128"),
+    "takes this tile's values": ("late_product", {"tile - 1": "tile"}, "result", "keys = 128"),
+    "never rescales": ("late_product", {RESCALE: ""}, "result", "keys = 128"),
+    "waits for both": ("late_product", {"wgmma_wait<1>": "wgmma_wait<0>"}, "budget", "running"),
 }  # fmt: skip
 
 

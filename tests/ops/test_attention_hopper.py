@@ -115,6 +115,17 @@ def test_a_graph_replays_the_same_bits_from_new_inputs(size):
         assert_same_bits(results, attend(*tensors, **options))
 
 
+@pytest.mark.large
+@pytest.mark.gpu
+def test_more_than_2_to_the_31_elements():
+    """The last batch starts past them. Its rows leave by TMA, and the last few without it."""
+    x = torch.zeros(2**31 // (4 * 70 * 128) + 2, 4, 70, 128, dtype=BF16, device="cuda")
+    x[-1] = Make(BF16, "cuda").randn(4, 70, 128)
+    last = x[-1:].clone()
+    whole, alone = (attend(each, each, each, is_causal=True, return_lse=True) for each in (x, last))
+    assert_same_bits([each[-1:] for each in whole], alone)
+
+
 def random_problem(draw):
     """A call on leaves of its own, which may be packed."""
     size, key_heads, group = draw.choice((64, 128)), draw.randint(1, 6), draw.choice((1, 2, 4))

@@ -21,6 +21,7 @@ from tests.ops.table import CASES
 # Templates that no ladder and no row of the table of cases launches.
 INSTANCES = {
     "01_elementwise/kernels/roofline/multiply_add.cu": ["multiply_add<64>"],
+    "07_cuda13/kernels/attention/timeline.cu": ["timeline<2>", "timeline<3>", "timeline<4>"],
     "07_cuda13/kernels/cluster/norm_backward.cu": [
         "row_norm_backward_in_cluster<half, half, half, 8, true, true, 6, 128, 2>"
     ],

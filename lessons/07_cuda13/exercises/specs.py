@@ -213,4 +213,50 @@ NINE_TAPS = HopperExercise(
     ],
 )
 
-EXERCISES = [RING_SUMS, BOX_MATVEC, UNIT_ROWS, SCALED_TILE, NINE_TAPS]
+
+def rising_scores(keys: int, slope: float) -> tuple[Tensor, ...]:
+    """Scores gain `slope` with each key."""
+    q, k = torch.randn(64, 64) / 8, torch.randn(keys, 64)
+    q[:, 0], k[:, 0] = 1, slope * torch.arange(keys)
+    return q.half(), k.half(), torch.randn(keys, 64).half()
+
+
+def attended(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    q, k, v = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (q, k, v))
+    return (q @ k.T).softmax(1) @ v
+
+
+def one_warpgroup(kernel: Kernel, q: Tensor, k: Tensor, v: Tensor, out: Tensor) -> None:
+    maps = (TensorMap(each, (64, 64), swizzle=128) for each in (q, k, v))
+    kernel(grid=1, block=128, args=(*maps, out, len(k) // 64), shared_mem=9 * 64 * 128)
+
+
+def never_overlaps(run: budgets.Run) -> str | None:
+    waits = "wgmma.wait_group.sync.aligned 1;" in run.launch.kernel.ptx()
+    return None if waits else "The compiled kernel has no `wgmma_wait<1>`."
+
+
+LATE_PRODUCT = HopperExercise(
+    name="late_product",
+    title="find three bugs in a softmax that overlaps a product",
+    parameters=f"{MAP} q, {MAP} k, {MAP} v, float* out, int tiles",
+    inputs=rising_scores,
+    reference=attended,
+    terms=lambda q, k, v: 2**12 * attended(q, k, v.abs()),  # weights lose 12 bits more in float16
+    launch=one_warpgroup,
+    sizes=[{"keys": 64, "slope": 0}, {"keys": 128, "slope": 0}],
+    budget_sizes=[{"keys": 256, "slope": 0.02}],
+    budgets=[
+        budgets.Budget("a wait leaves one batch running", never_overlaps),
+        budgets.no_memory("local"),
+    ],
+    hints=[
+        "`wgmma_wait<1>` waits for all batches but the newest. Which of the two does the softmax "
+        "need?",
+        "Until its wait, a product owns the sums that it adds to. And which tile's weights are in "
+        "the registers when it starts?",
+        "Start the scores first, multiply by `v[tile - 1]`, and rescale after `wgmma_wait(sums)`.",
+    ],
+)
+
+EXERCISES = [RING_SUMS, BOX_MATVEC, UNIT_ROWS, SCALED_TILE, LATE_PRODUCT, NINE_TAPS]

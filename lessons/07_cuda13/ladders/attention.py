@@ -37,9 +37,11 @@ def two_warpgroups(kernel: Kernel, *tensors: Tensor) -> None:
     kernel(grid=(tiles, heads), block=256, args=args, shared_mem=3 * TILE_BYTES)
 
 
-def with_a_producer(kernel: Kernel, *tensors: Tensor) -> None:
-    heads, tiles, args = arguments(*tensors)
-    kernel(grid=(tiles, heads), block=384, args=args, shared_mem=6 * TILE_BYTES)
+def with_a_producer(
+    kernel: Kernel, q: Tensor, k: Tensor, v: Tensor, out: Tensor, *more: Tensor
+) -> None:
+    heads, tiles, args = arguments(q, k, v, out)
+    kernel(grid=(tiles, heads), block=384, args=(*args, *more), shared_mem=6 * TILE_BYTES)
 
 
 def persistent(kernel: Kernel, q: Tensor, *others: Tensor) -> None:
@@ -65,6 +67,7 @@ ATTENTION = Ladder(
         Step("attention/3_overlap.cu", "softmax beside a product", with_a_producer, _ONE),
         Step("attention/4_turns.cu", "the consumers take turns", with_a_producer, _ONE),
         Step("attention/5_persistent.cu", "jobs from a counter, longest first", persistent, _ONE),
+        Step("attention/6_guess.cu", "a softmax without a maximum", persistent, _ONE),
         Step(
             "attention/final.cu", "hpclab.scaled_dot_product_attention", work.causal, target="sm_90"
         ),
@@ -96,4 +99,31 @@ def speeds(lesson: Lesson, device: torch.device) -> dict[str, list[dict[str, Any
     return {kind: [at(n, causal) for n in lengths.LENGTHS] for kind, causal in kinds.items()}
 
 
+TIMELINE_FILE = "attention/timeline.cu"
+EVENTS = ("scores_started", "scored", "weighed", "sums_started", "summed")
+
+
+def timeline(
+    lesson: Lesson, device: torch.device, shape: tuple[int, ...] = SHAPE
+) -> dict[str, Any]:
+    """For steps 2 to 4 and each consumer of one block: its events at each tile but the first.
+
+    They are in cycles since the earliest of them.
+    """
+    q, k, v = work.tensors(shape, device)
+    findings = {}
+    for step in ATTENTION.steps[1:4]:
+        out = torch.empty_like(q)
+        readings = q.new_zeros(2, shape[2] // TILE, len(EVENTS), dtype=torch.int32)
+        kernel = lesson.kernel(TIMELINE_FILE, f"timeline<{step.number}>")
+        for _ in range(2):  # the second run finds the instructions and the maps in their caches
+            with_a_producer(kernel, q, k, v, out, readings)
+        lengths.check_last_row(*(x[:1] for x in (out, q, k, v)))
+        cycles = readings[:, 1:] - readings[0, 1, 0]  # right even if the counter wraps around
+        consumers = (cycles - cycles.min()).mT.tolist()
+        findings[step.name] = [dict(zip(EVENTS, each, strict=True)) for each in consumers]
+    return findings
+
+
+ATTENTION_TIMELINE = Study("attention_timeline", timeline, [TIMELINE_FILE])
 ATTENTION_LENGTHS = Study("attention_lengths", speeds, ["attention/final.cu"])

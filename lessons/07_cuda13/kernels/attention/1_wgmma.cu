@@ -57,5 +57,5 @@ __global__ void __launch_bounds__(CONSUMERS* WARPGROUP, 1)
     wgmma_wait(sums);
     __syncthreads();  // nobody still reads the values
   }
-  store(sums, softmax, out + (head * length + last * QUERIES + top) * D);
+  store(sums, softmax.total, out + (head * length + last * QUERIES + top) * D);
 }

@@ -63,6 +63,6 @@ __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
       wgmma_wait(sums);
       values.release(value);
     }
-    store(sums, softmax, out + (head * length + last * QUERIES + top) * D);
+    store(sums, softmax.total, out + (head * length + last * QUERIES + top) * D);
   }
 }

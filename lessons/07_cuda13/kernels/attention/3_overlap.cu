@@ -74,6 +74,6 @@ __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
     int value = values.acquire();
     start_sums(sums, weights, shared->v[value]);
     wgmma_wait(sums);
-    store(sums, softmax, out + (head * length + last * QUERIES + top) * D);
+    store(sums, softmax.total, out + (head * length + last * QUERIES + top) * D);
   }
 }

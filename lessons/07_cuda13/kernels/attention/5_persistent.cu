@@ -104,7 +104,7 @@ __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
       start_sums(sums, weights, shared->v[value]);
       wgmma_wait(sums);
       values.release(value);
-      store(sums, softmax, out + (head * length + last * QUERIES + top) * D);
+      store(sums, softmax.total, out + (head * length + last * QUERIES + top) * D);
       __syncwarp();
     }
     turns.close();

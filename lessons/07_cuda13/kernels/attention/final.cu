@@ -6,9 +6,17 @@
 //
 // Block: CONSUMERS warpgroups, each with 64 queries, and a producer. Grid: a block for each SM.
 // Needs: sm_90a
+#include "mask.cuh"
 #include "output.cuh"
 #include "producer.cuh"
+#include "softmax.cuh"
 #include "turns.cuh"
+#ifndef SPLIT
+#define SPLIT 8
+#endif
+#ifndef PASS
+#define PASS 0
+#endif
 
 namespace attention {
 
@@ -21,7 +29,7 @@ struct Consumer {
   Output<Block> output;
   int warpgroup;
   Turns<Block::CONSUMERS> turns{warpgroup};
-  Softmax softmax{block.problem.scale * LOG2_E};
+  GuessingSoftmax<T, KEYS> softmax{block.problem.scale * LOG2_E};
   WarpgroupSums<SIZE> sums = {};
   WarpgroupSums<KEYS> scores;
   RegisterOperand<T, KEYS> weights;
@@ -34,34 +42,59 @@ struct Consumer {
   __device__ void run() {
     if (!take_job()) return;
     turns.open();
-    int k = block.ring.acquire();
     turns.take();
-    score(k);
+    int k = start_scores();
     turns.pass();
-    wgmma_wait<0>();
-    weigh(k);
-    weights.round(scores);
+    finish_scores(k);
+    softmax.begin(scores, weights);
 
     while (true) {
       bool keep = false;  // whether `sums` are this job's yet
       for (; tile > 0; keep = true) {
         --tile;
-        int v = step(keep);
-        softmax.wait_and_rescale(sums);
-        block.ring.release(v);
-        weights.round(scores);
+#if SPLIT == 8
+        int v = start_sums(keep), k = start_scores();
+        turns.pass();
+        finish_sums<1>(v);
+        finish_scores(k);
+        softmax.guess(scores, weights);
+#else
+        int v = block.ring.acquire();
+        turns.take();
+        part<0, SPLIT>(v, keep);
+        int k = start_scores();
+        if (PASS) turns.pass();
+        part<SPLIT, 8>(v, true);
+        if (!PASS) turns.pass();
+        finish_scores<1>(k);
+        softmax.template guess<0, SPLIT>(scores, weights);
+        block.notes.stages.full[v].wait(block.ring.position.parity ^
+                                        (v >= block.ring.position.stage) ^
+                                        (softmax.added[0] + softmax.added[1] == 3.1e-37f));
+        finish_sums<0>(v);
+        softmax.template guess<SPLIT, 8>(scores, weights);
+#endif
+        softmax.settle(scores, weights, sums);
       }
       if (!Block::HOLDS_QUERIES) block.query_ring.release(query_stage);
-      const Job& job = block.job(count++);
-      Softmax ended = softmax;
-      if (!take_job()) return end(job, ended, keep);
-      softmax = Softmax{softmax.factor};
-      int v = step(keep);
-      wgmma_wait(sums);
-      block.ring.release(v);
-      weights.round(scores);
-      output.store(job, sums, ended);
+
+      const Job& ended = block.job(count++);
+      if (!take_job()) {
+        int v = start_sums(keep);
+        turns.pass();
+        finish_sums<0>(v);
+        output.store(ended, sums, softmax);
+        break;
+      }
+      int v = start_sums(keep), k = start_scores();
+      turns.pass();
+      finish_sums<1>(v);
+      output.store(ended, sums, softmax);
+      finish_scores(k);
+      softmax.begin(scores, weights);
     }
+    output.close();
+    turns.close();
   }
 
  private:
@@ -79,45 +112,52 @@ struct Consumer {
     return true;
   }
 
-  __device__ void score(int k) {
-    if constexpr (Block::HOLDS_QUERIES) {
-      start_scores(scores, queries, block.tiles.stages[k]);
-    } else {
-      start_scores(scores, block.tiles.queries[query_stage], 64 * warpgroup, block.tiles.stages[k]);
+  template <int A, int B>
+  __device__ void part(int v, bool keep) {
+    if (A == 0) wgmma_begin(sums, weights);
+#pragma unroll
+    for (int i = A; i < B; ++i) {
+      spelling::wgmma<spelling::Types<T, T>, spelling::Transposes<2, true>>(
+          sums.items, weights.slices[i], block.tiles.stages[v].rows_descriptor(i), keep || i > 0);
     }
+    wgmma_commit();
   }
 
-  __device__ void weigh(int k) {
-    scores.pin();
-    block.ring.release(k);
-    if (tile >= whole_tiles) {
-      const Job& job = block.job(count);
-      int end = job.diagonal + 64 * warpgroup + scores.row(0), first = tile * KEYS;
-      hide_from(scores, {min(end, job.keys) - first, min(end + 8, job.keys) - first});
-    }
-    softmax.weigh(scores);
-  }
-
-  __device__ int step(bool keep) {
-    int k = block.ring.acquire(), v = block.ring.acquire();
+  // Each product's start returns its stage of the ring, and its finish frees that stage.
+  __device__ int start_sums(bool keep) {
+    int v = block.ring.acquire();
     turns.take();
-    score(k);
-    start_sums(sums, weights, block.tiles.stages[v], keep);
-    turns.pass();
-    wgmma_wait<1>();
-    weigh(k);
+    attention::start_sums(sums, weights, block.tiles.stages[v], keep);
     return v;
   }
 
-  __device__ void end(const Job& job, const Softmax& ended, bool keep) {
-    int v = block.ring.acquire();
-    turns.take();
-    start_sums(sums, weights, block.tiles.stages[v], keep);
-    turns.pass();
-    wgmma_wait(sums);
-    output.store(job, sums, ended);
-    output.close();
-    turns.close();
+  template <int PENDING>
+  __device__ void finish_sums(int v) {
+    wgmma_wait<PENDING>();
+    sums.pin();
+    block.ring.release(v);
+  }
+
+  __device__ int start_scores() {
+    int k = block.ring.acquire();
+    const auto& keys = block.tiles.stages[k];
+    if constexpr (Block::HOLDS_QUERIES) {
+      attention::start_scores(scores, queries, keys);
+    } else {
+      attention::start_scores(scores, block.tiles.queries[query_stage], 64 * warpgroup, keys);
+    }
+    return k;
+  }
+
+  template <int PENDING = 0>
+  __device__ void finish_scores(int k) {
+    wgmma_wait<PENDING>();
+    scores.pin();
+    block.ring.release(k);
+    if (tile < whole_tiles) return;
+    const Job& job = block.job(count);
+    int end = job.diagonal + 64 * warpgroup + scores.row(0), first = tile * KEYS;
+    hide_from(scores, {min(end, job.keys) - first, min(end + 8, job.keys) - first});
   }
 };
 

@@ -12,7 +12,7 @@ namespace attention {
 // What the producer tells the consumers. Queries and keys are counted from the sequence's start.
 struct Job {
   int batch, head, row;     // where its first query lies in the tensors
-  int queries;              // from that one to the sequence's end
+  int queries;              // how many it has
   int key_head, first_key;  // where the sequence's keys start
   int keys;                 // those that any query of the sequence sees
   int diagonal;             // its first query sees the keys before this one, the next one more
@@ -57,12 +57,14 @@ struct Jobs {
     unsigned within = from_end - later_heads * tiles,
              width = min(together, heads - int(later_heads));
     unsigned head = heads - 1 - later_heads - within % width;
-    int first = within / width * QUERIES;
+    // If the tiles have room to spare, let the first be the short one: it sees the fewest keys.
+    int spare = (tiles * QUERIES - sequence.queries) / KEYS * KEYS;
+    int end = (within / width + 1) * QUERIES - spare, first = max(end - QUERIES, 0);
     int keys = max(min(sequence.keys, sequence.queries + sequence.highest), 0);
-    int seen = min(keys, first + QUERIES + sequence.highest);
+    int seen = min(keys, end + sequence.highest);
     Job job;
     job.batch = head / problem.heads, job.head = head % problem.heads;
-    job.row = sequence.first_query + first, job.queries = sequence.queries - first;
+    job.row = sequence.first_query + first, job.queries = min(end, sequence.queries) - first;
     job.key_head = job.head / (problem.heads / problem.key_heads);
     job.first_key = sequence.first_key, job.keys = keys;
     job.diagonal = first + sequence.highest + 1;

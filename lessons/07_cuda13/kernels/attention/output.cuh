@@ -1,8 +1,9 @@
 // The end of a job: each consumer warp stores its 16 rows of the result, and their log-sum-exps.
 #pragma once
 
+#include <hpclab/reduce.cuh>
+
 #include "block.cuh"
-#include "softmax.cuh"
 
 namespace attention {
 
@@ -13,7 +14,8 @@ struct Output {
   const Block& block;
   const TensorMap& map;
 
-  __device__ void store(const Job& job, const Sums& sums, Softmax softmax) const {
+  template <class Softmax>
+  __device__ void store(const Job& job, const Sums& sums, Softmax& softmax) const {
     float share[2];
     softmax.finish(share);
     int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP;

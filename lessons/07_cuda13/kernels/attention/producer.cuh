@@ -1,7 +1,6 @@
 // The producer of the library's kernel: a warp that draws jobs and loads their tiles.
 //
-// A job's keys go from the last tile to the first, so the tile that needs a mask comes first. Each
-// tile of values follows the next tile of keys, even from one job to the next.
+// A job's keys go from the last tile to the first, so the tile that needs a mask comes first.
 #pragma once
 
 #include <hpclab/dependent_launch.cuh>
@@ -22,27 +21,27 @@ struct Producer {
   __device__ void run(int together, int* taken) {
     Jobs<typename Block::T, Block::QUERIES, Block::KEYS> jobs{block.problem, together};
     if (block.problem.query_offsets) wait_for_previous_kernel();  // which checks them
-    int number = blockIdx.x;
-    Job job = jobs.find(number);
-    begin(job, 0);
-    if (taken) wait_for_previous_kernel();  // which clears it
-    for (int count = 1; job.tiles > 0; ++count) {
-      for (int tile = job.tiles - 1; tile > 0; --tile) {
-        load(k, job, tile - 1);
+    for (int number = blockIdx.x, count = 0;; ++count) {
+      Job job = jobs.find(number);
+      announce(job, count);
+      if (job.tiles == 0) return;
+      for (int tile = job.tiles - 1; tile >= 0; --tile) {
+        load(k, job, tile);
+        if (tile == 0 && taken) number = draw(taken);  // as late as will not hold up the next job
         load_values(job, tile);
       }
-      if (taken && leads) number = atomicAdd(taken, 1);
       number = __shfl_sync(ALL_LANES, number, 0) + gridDim.x;
-      Job next = jobs.find(number);
-      begin(next, count);
-      load_values(job, 0);
-      job = next;
     }
   }
 
  private:
-  // Tell the consumers of a job, and load its queries and its first keys.
-  __device__ void begin(const Job& job, int count) {
+  __device__ int draw(int* taken) const {
+    wait_for_previous_kernel();  // which clears the counter
+    return leads ? atomicAdd(taken, 1) : 0;
+  }
+
+  // Tell the consumers of a job, and load its queries.
+  __device__ void announce(const Job& job, int count) {
     if (!leads) return;
     auto [stage, parity] = block.query_ring.position;
     Mbarrier& full = block.notes.queries.full[stage];
@@ -52,7 +51,6 @@ struct Producer {
     if (job.tiles == 0) return full.arrive();
     full.arrive_expecting(sizeof(typename Block::Queries));
     block.tiles.queries[stage].load(q, full, job.row, job.head, job.batch);
-    load(k, job, job.tiles - 1);
   }
 
   __device__ void load(const TensorMap& map, const Job& job, int tile) {

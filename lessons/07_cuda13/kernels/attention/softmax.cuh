@@ -1,8 +1,9 @@
-// Lesson 05's online softmax, on a warpgroup's 64 rows. A thread has a part of two of them.
+// An online softmax that seldom looks for a maximum. `scores[i]` is in a thread's row `i / 2 % 2`.
 //
-// Weights are taken relative to a reference, which moves only when a score passes it by a wide
-// margin. The weighted sums must then follow, but wgmma may still be adding to them. So `weigh`
-// only notes by how much they must shrink, and `rescale` does it later.
+// Weights are taken relative to a reference, and any will do that keeps them in range. The first
+// tile's maximum nearly always serves for the rest. So `guess` weighs with it unchecked, and
+// `settle` looks at the weights' sum, which is needed anyway. If that is too large, the scores are
+// still there: the reference moves to their maximum, and they are weighed again.
 #pragma once
 
 #include <hpclab/online_softmax.cuh>
@@ -13,74 +14,61 @@ namespace attention {
 
 using namespace hpclab;
 
-// Scores become -inf from column `ends.x` on in a thread's first row, and `ends.y` in its second.
-template <int N>
-__device__ inline void hide_from(WarpgroupSums<N>& scores, int2 ends) {
-  ends.x -= scores.column(0), ends.y -= scores.column(0);
+template <class T, int KEYS>
+struct GuessingSoftmax {
+  using Scores = WarpgroupSums<KEYS>;
+  using Weights = RegisterOperand<T, KEYS>;
+
+  static constexpr float LIMIT = 8192.0f;  // of a thread's weights in a row: float16 holds each
+  static constexpr float FAR = 256.0f;     // a larger offset's rounding error would show
+
+  float factor;        // the scale times log2(e), and positive
+  float reference[2];  // a score. It stays finite, so -inf gets a weight of 0
+  float offset[2];     // reference * factor. If that is FAR it is -inf, and every guess fails
+  float total[2];      // of this thread's weights in earlier tiles
+  float added[2];      // and in this one
+
+  // A row's first tile.
+  __device__ void begin(Scores& scores, Weights& weights) {
 #pragma unroll
-  for (int i = 0; i < scores.COUNT; ++i) {
-    if (i / 4 * 8 + i % 2 >= (i / 2 % 2 ? ends.y : ends.x)) scores[i] = __int_as_float(0xff800000);
+    for (int r = 0; r < 2; ++r) reference[r] = fmaxf(largest(scores, r), -LARGEST_FLOAT);
+    weigh_safely(scores, weights);
+    total[0] = added[0], total[1] = added[1];
   }
-}
 
-struct Softmax {
-  static constexpr float MARGIN = 8.0f;  // weights stay below 2^8, far from float16's limit
-  static constexpr float FAR = 256.0f;   // a larger exponent's rounding error would show
-
-  float factor;                                           // the scale times log2(e), and positive
-  float reference[2] = {-LARGEST_FLOAT, -LARGEST_FLOAT};  // finite, so -inf gets a weight of 0
-  float total[2] = {};                                    // of this thread's weights
-  float shrink[2] = {};
-  bool moved = false;
-
-  // Turn scores into weights. `scores[i]` is in row `i / 2 % 2`.
-  template <int N>
-  __device__ void weigh(WarpgroupSums<N>& scores) {
-    float largest[4], offset[2];
+  // The slices from BEGIN up to END of a later tile.
+  template <int BEGIN = 0, int END = Weights::SLICES>
+  __device__ void guess(const Scores& scores, Weights& weights) {
 #pragma unroll
-    for (int i = 0; i < scores.COUNT; ++i) {
-      largest[i % 4] = i < 4 ? scores[i] : fmaxf(largest[i % 4], scores[i]);
+    for (int i = 8 * BEGIN; i < 8 * END; i += 2) {
+      int r = i / 2 % 2;
+      float a = exp2_approx(fmaf(scores[i], factor, -offset[r]));
+      float b = exp2_approx(fmaf(scores[i + 1], factor, -offset[r]));
+      added[r] = (i < 4 ? a : added[r] + a) + b;
+      weights.slices[i / 8][i / 2 % 4] = Pack<T, 2>::round({a, b}).bits();
     }
-    bool passed = false;
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      largest[r] = fmaxf(largest[2 * r], largest[2 * r + 1]);
-      offset[r] = reference[r] * factor;
-      passed |= passes(largest[r], r) | is_far(r);
-    }
-    moved = __any_sync(ALL_LANES, passed);
-    if (moved) {
+  }
+
+  // After the tile's last guess, while no product adds to `sums`. Only a row that failed moves, so
+  // its bits do not depend on the rows beside it.
+  template <int SIZE>
+  __device__ void settle(Scores& scores, Weights& weights, WarpgroupSums<SIZE>& sums) {
+    bool failed[2] = {!(added[0] <= LIMIT), !(added[1] <= LIMIT)};
+    if (__any_sync(ALL_LANES, failed[0] || failed[1])) {
+      float shrink[2];
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
-        move(warp_reduce<4>(largest[r], Max{}), r);
-        offset[r] = is_far(r) ? 0.0f : reference[r] * factor;
+        float old = reference[r], top = fmaxf(old, largest(scores, r));
+        unsigned row_lanes = 0xfu << threadIdx.x % WARP / 4 * 4;
+        if (__ballot_sync(ALL_LANES, failed[r]) & row_lanes) reference[r] = top;
+        shrink[r] = exp2_approx((old - reference[r]) * factor);
+        total[r] *= shrink[r];
       }
-      if (__any_sync(ALL_LANES, is_far(0) | is_far(1))) subtract_far_references(scores);
-    }
 #pragma unroll
-    for (int i = 0; i < scores.COUNT; ++i) {
-      scores[i] = exp2_approx(fmaf(scores[i], factor, -offset[i / 2 % 2]));
-      total[i / 2 % 2] += scores[i];
+      for (int i = 0; i < sums.COUNT; ++i) sums[i] *= shrink[i / 2 % 2];
+      weigh_safely(scores, weights);
     }
-  }
-
-  // Between a `weigh` and the product that takes its weights.
-  template <int SIZE>
-  __device__ void rescale(WarpgroupSums<SIZE>& sums) const {
-    if (!moved) return;
-#pragma unroll
-    for (int i = 0; i < sums.COUNT; ++i) sums[i] *= shrink[i / 2 % 2];
-  }
-
-  // The same, while the product before is still running. ptxas would lift a plain wait above the
-  // exponentials, and nothing would overlap. It lifts nothing across a branch.
-  template <int SIZE>
-  __device__ void wait_and_rescale(WarpgroupSums<SIZE>& sums) const {
-    if (moved) {
-      wgmma_wait(sums);
-      rescale(sums);
-    }
-    wgmma_wait(sums);
+    total[0] += added[0], total[1] += added[1];
   }
 
   // After the last tile: what each row's sums are multiplied by. A row without weight stays zero.
@@ -93,25 +81,31 @@ struct Softmax {
   }
 
  private:
-  __device__ bool passes(float score, int r) const {
-    return (score - reference[r]) * factor > MARGIN;
-  }
-
-  __device__ bool is_far(int r) const { return fabsf(reference[r] * factor) > FAR; }
-
-  // Each row decides for itself, so its bits do not depend on the rows beside it.
-  __device__ void move(float largest, int r) {
-    float old = reference[r];
-    if (passes(largest, r)) reference[r] = largest;
-    shrink[r] = exp2_approx((old - reference[r]) * factor);
-    total[r] *= shrink[r];
-  }
-
-  template <int N>
-  __device__ void subtract_far_references(WarpgroupSums<N>& scores) const {
-    float taken[2] = {is_far(0) ? reference[0] : 0.0f, is_far(1) ? reference[1] : 0.0f};
+  static __device__ float largest(const Scores& scores, int r) {
+    float even = scores[2 * r], odd = scores[2 * r + 1];
 #pragma unroll
-    for (int i = 0; i < scores.COUNT; ++i) scores[i] -= taken[i / 2 % 2];
+    for (int i = 2 * r + 4; i < scores.COUNT; i += 4) {
+      even = fmaxf(even, scores[i]), odd = fmaxf(odd, scores[i + 1]);
+    }
+    return warp_reduce<4>(fmaxf(even, odd), Max{});  // four lanes share a row
+  }
+
+  // With a new reference. A far one is subtracted from the scores before they are scaled.
+  __device__ void weigh_safely(Scores& scores, Weights& weights) {
+    bool far[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      far[r] = fabsf(reference[r] * factor) > FAR;
+      offset[r] = far[r] ? 0.0f : reference[r] * factor;
+    }
+    if (__any_sync(ALL_LANES, far[0] || far[1])) {
+      float taken[2] = {far[0] ? reference[0] : 0.0f, far[1] ? reference[1] : 0.0f};
+#pragma unroll
+      for (int i = 0; i < scores.COUNT; ++i) scores[i] -= taken[i / 2 % 2];
+    }
+    guess(scores, weights);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) offset[r] = far[r] ? __int_as_float(0xff800000) : offset[r];
   }
 };
 

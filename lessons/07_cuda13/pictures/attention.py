@@ -1,0 +1,111 @@
+"""Pictures for attention's forward pass on Hopper."""
+
+import heapq
+import itertools
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hpclab.course.display import Picture, number
+from hpclab.course.plots import BLUE, GREEN, IDLE, INK, ORANGE, PEER_NAMES, SKY, figure
+
+Events = Mapping[str, Sequence[int]]
+
+_TITLES = {"producer": "2. producer", "overlap": "3. overlap", "turns": "4. turns"}
+
+
+def cycles_a_tile(consumers: Sequence[Events]) -> float:
+    """The median turn of the loop, in one step of the study `attention_timeline`."""
+    starts = (itertools.pairwise(each["scores_started"]) for each in consumers)
+    return statistics.median(b - a for pairs in starts for a, b in pairs)
+
+
+def timeline(
+    findings: Mapping[str, Sequence[Events]], origin: str, first: int = 12, cycles: int = 9000
+) -> Picture:
+    """The study `attention_timeline`, for so many cycles from the `first` turn of the loop on."""
+    drawing, panels = figure(5.4, rows=len(findings), origin=origin, sharex=True)
+    bars = {
+        "scores": ("scores_started", "scored", BLUE, -0.27),
+        "weighted sums, until waited for": ("sums_started", "summed", SKY, 0.0),
+        "softmax": ("scored", "weighed", ORANGE, 0.27),
+    }
+    words = []
+    for axes, (step, consumers) in zip(panels, findings.items(), strict=True):
+        zero = min(each["scores_started"][first] for each in consumers)
+        for lane, events in enumerate(consumers):
+            for label, (begin, end, colour, shift) in bars.items():
+                spans = [(a - zero, b - a) for a, b in zip(events[begin], events[end], strict=True)]
+                across = lane + shift - 0.125, 0.25
+                axes.broken_barh(spans, across, color=colour, label=None if lane else label)
+        words.append(f"{_TITLES[step]}: {cycles_a_tile(consumers):,.0f} cycles a tile")
+        axes.set_title(words[-1], loc="left", fontsize=10)
+        axes.set_yticks([0, 1], ["consumer 0", "consumer 1"])
+        axes.set(xlim=(0, cycles), ylim=(1.5, -0.5))
+        axes.axhline(0.5, color=IDLE, linewidth=1)
+    panels[-1].set_xlabel("cycles")
+    marks, labels = panels[0].get_legend_handles_labels()
+    drawing.legend(marks, labels, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    return Picture.of(
+        drawing,
+        "Timelines of two consumers. In step 2 each does one thing at a time. From step 3 on it "
+        f"starts both products before its softmax. {'. '.join(words)}.",
+    )
+
+
+def schedule(blocks: int = 6, heads: int = 4, tiles: int = 6) -> Picture:
+    """Causal jobs on a small GPU. A job's length is the tiles of keys that it sees."""
+    in_order = [(head, tile + 1) for head in range(heads) for tile in range(tiles)]
+    shares = [in_order[block::blocks] for block in range(blocks)]
+    drawn: list[list[tuple[int, int]]] = [[] for _ in range(blocks)]
+    free = [(0, block) for block in range(blocks)]
+    for head, length in sorted(in_order, key=lambda job: -job[1]):
+        time, block = heapq.heappop(free)
+        drawn[block].append((head, length))
+        heapq.heappush(free, (time + length, block))
+
+    plans = {"equal shares, in order": shares, "from a counter, longest first": drawn}
+    drawing, panels = figure(2.9, columns=2, sharex=True, sharey=True)
+    words = []
+    for axes, (title, plan) in zip(panels, plans.items(), strict=True):
+        for block, jobs in enumerate(plan):
+            ends = itertools.accumulate(length for _, length in jobs)
+            for (_, length), end in zip(jobs, ends, strict=True):
+                axes.barh(block, length, 0.8, end - length, color=SKY, edgecolor="white")
+                axes.text(end - length / 2, block, length, ha="center", va="center", size=8)
+        last = max(sum(length for _, length in jobs) for jobs in plan)
+        axes.axvline(last, color=INK, linestyle="--", linewidth=1)
+        words.append(f"{title}: ends at {last}")
+        axes.set_title(words[-1], loc="left", fontsize=10)
+        axes.set_xlabel("time, in tiles of keys")
+    panels[0].set_yticks(range(blocks), [f"block {block}" for block in range(blocks)])
+    panels[0].invert_yaxis()
+    return Picture.of(
+        drawing,
+        f"{heads * tiles} jobs of 1 to {tiles} tiles on {blocks} blocks. {'; '.join(words)}.",
+    )
+
+
+def speeds(findings: Mapping[str, Sequence[Mapping[str, Any]]], origin: str) -> Picture:
+    """The study `attention_lengths`."""
+    colours = {"hpclab": BLUE, "flash2": ORANGE, "cudnn": GREEN}
+    drawing, panels = figure(3.6, columns=len(findings), origin=origin, sharey=True)
+    words = []
+    for axes, (kind, rows) in zip(panels, findings.items(), strict=True):
+        lengths = [row["length"] for row in rows]
+        words.append(kind.capitalize())
+        for rival in rows[0]["us"]:
+            rates = [row["flops"] / row["us"][rival] / 1e6 for row in rows]
+            label = PEER_NAMES.get(rival, rival)
+            axes.plot(lengths, rates, "o-", color=colours[rival], markersize=4, label=label)
+            words.append(f"{label} {', '.join(map(number, rates))}")
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(lengths[::2], [f"{length:,}" for length in lengths[::2]])
+        axes.set_xlabel("tokens in a sequence")
+        axes.set_title(kind, loc="left", fontsize=10)
+        axes.grid(axis="y", color=IDLE)
+    panels[0].set(ylabel="useful arithmetic (TFLOP/s)", ylim=(0, None))
+    panels[0].legend(frameon=False, fontsize=9, loc="lower right")
+    return Picture.of(
+        drawing, f"TFLOP/s at {lengths[0]} tokens and each doubling. {'. '.join(words)}."
+    )
