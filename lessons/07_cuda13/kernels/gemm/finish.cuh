@@ -47,25 +47,48 @@ struct Destination {
   bool by_tma;
 };
 
+// Store this thread's values of one row: `value(i)` and `value(i + 1)`, for every fourth i from
+// `first` on. `line` has room for `columns`. If it is made of aligned packs, neighbouring lanes
+// trade a pair each, and store four values at once.
+template <class Sums, class T, class Value>
+__device__ void store_row(T* line, int columns, bool packed, int first, Value value) {
+  bool odd = threadIdx.x % 2;
+  if (packed) {
+#pragma unroll
+    for (int i = first; i < Sums::COUNT; i += 8) {
+      Pack<T, 4> four;
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
+        T left = value(i + j), right = value(i + 4 + j);
+        T traded = __shfl_xor_sync(0xffffffffu, odd ? left : right, 1);
+        four.items[j] = odd ? traded : left;
+        four.items[2 + j] = odd ? right : traded;
+      }
+      int column = i / 8 * 16 + odd * 8 + threadIdx.x % 4 / 2 * 4;
+      if (column < columns) four.store(line + column);
+    }
+  } else {
+    line += Sums::column(0);
+    columns -= Sums::column(0);
+#pragma unroll
+    for (int i = first; i < Sums::COUNT; i += 4) {
+      if (i / 4 * 8 < columns) line[i / 4 * 8] = value(i);
+      if (i / 4 * 8 + 1 < columns) line[i / 4 * 8 + 1] = value(i + 1);
+    }
+  }
+}
+
 // Store `value(i)` for each of this thread's sums.
 template <class Block, class T, class Value>
 __device__ void store(Block& block, const Job& job, const Destination<T>& to, Value value) {
   using Sums = typename Block::Sums;
-  if constexpr (sizeof(T) == 4) {  // four lanes' pairs fill a sector, so these need no staging
-    bool paired = to.by_tma && to.n % 2 == 0;
+  if constexpr (sizeof(T) == 4) {  // four lanes fill whole sectors, so these need no staging
 #pragma unroll
     for (int half = 0; half < 4; half += 2) {
-      int row = job.row + block.first_row + Sums::row(half), column = job.column + Sums::column(0);
-      T* line =
-          to.out.data + job.out_batch * to.out.batch_stride + row * to.out.row_stride + column;
-      int left = row < job.row_end ? to.n - column : 0;
-#pragma unroll
-      for (int i = half; i < Sums::COUNT; i += 4) {
-        int at = i / 4 * 8;
-        if (paired && at < left) Pack<T, 2>{value(i), value(i + 1)}.store(line + at);
-        if (!paired && at < left) line[at] = value(i);
-        if (!paired && at + 1 < left) line[at + 1] = value(i + 1);
-      }
+      int row = job.row + block.first_row + Sums::row(half);
+      T* line = to.out.data + job.out_batch * to.out.batch_stride + row * to.out.row_stride;
+      int columns = row < job.row_end ? to.n - job.column : 0;
+      store_row<Sums>(line + job.column, columns, to.by_tma && to.n % 4 == 0, half, value);
     }
   } else {
     constexpr int COLUMNS = 2 * Sums::COUNT, WIDTH = Parcel<T>::COLUMNS;
