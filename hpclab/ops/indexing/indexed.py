@@ -18,6 +18,7 @@ INDICES = (torch.int64, torch.int32)
 _GATHER = "01_elementwise/kernels/gather/gather.cu"
 _SCATTER = "02_reduction/kernels/scatter/atomic.cu"
 _THREADS = 256
+_LOADS = (4, 2)  # that a thread has in flight: of single elements, and of packs
 
 
 def _merged(
@@ -49,7 +50,7 @@ def gather_into(out: Tensor, input: Tensor, dim: int, index: Tensor) -> Tensor:
         of_input = [*(each // width for each in of_input[:-1]), 1]
     else:
         width = 1
-    count, loads = math.prod(sizes), 4 if width == 1 else 2
+    count, loads = math.prod(sizes), _LOADS[width > 1]
     template = width * input.itemsize, index.dtype, len(sizes), _THREADS, loads
     source = _struct(index, (of_index, of_input), step, input.shape[dim])
     args = out, input, count, layout.shape_struct(sizes), source
