@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import hpclab
-from hpclab.ops.convolution import hopper, hopper_gradient
+from hpclab.ops.convolution import hopper_gradient, hopper_windows
 from hpclab.ops.gemm.hopper_tiling import Tiling
 from hpclab.runtime import watch
 from tests.ops.case import Make, check
@@ -110,7 +110,7 @@ def test_random_windows(device, seed):
 
 def check_tiling(tiling, images, device, monkeypatch, case=None):
     """The last tile hangs over the pixels and the filters, and K ends within a chunk."""
-    monkeypatch.setattr(hopper, "choose", lambda *_: tiling)
+    monkeypatch.setattr(hopper_windows, "choose", lambda *_: tiling)
     filters = tiling.columns * tiling.cluster_columns + 8
     inputs = cases.layer(images, 72, filters, (7, 5), (2, 1), view=nhwc)
     inputs = cases.with_residual(inputs, (images, filters, 6, 5), nhwc)
@@ -121,12 +121,12 @@ def check_tiling(tiling, images, device, monkeypatch, case=None):
 
 
 @pytest.mark.sanitize
-def test_a_cluster_shares_filters_and_a_residual_takes_two_stages(device, monkeypatch):
-    check_tiling(Tiling(192, 128, 2), 14, device, monkeypatch, cases.FORWARD)
+def test_a_cluster_shares_windows_and_a_residual_takes_two_stages(device, monkeypatch):
+    check_tiling(Tiling(192, 128, 1, 2, slots=1), 14, device, monkeypatch, cases.FORWARD)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("tiling", hopper.TILINGS, ids=lambda each: each.name)
+@pytest.mark.parametrize("tiling", hopper_windows.TILINGS, ids=lambda each: each.name)
 def test_every_tiling(tiling, monkeypatch):
     for images in 1, 14, 1001:
         check_tiling(tiling, images, "cuda", monkeypatch, cases.FORWARD)

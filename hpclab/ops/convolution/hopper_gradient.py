@@ -18,7 +18,8 @@ SOURCE = f"{KERNELS}/weight_gradient.cu"
 PATCH_SOURCE = f"{KERNELS}/patch_gradient.cu"
 TILINGS = tuple(Tiling(rows, columns) for rows in (64, 128) for columns in (64, 128, 192, 256))
 _DEPTH = 64  # pixels in a stage
-FEW_SPLITS = 32
+_FEW_PARTS = 24
+_MOST_CHANNELS = 65535 * CHUNK  # for a grid's second dimension
 _SIDE, _FEWEST_TILES = 8, 4  # of a tile of pixels, and of a block's tiles
 _PATCH_THREADS, _PATCH_SHARED = 416, (8 * 21 + 1) * 1024  # eight stages, and their barriers
 
@@ -39,9 +40,13 @@ def launch(problem: Problem) -> None:
 
 
 def _fills_patches(problem: Problem) -> bool:
-    return problem.filters <= CHUNK and all(
-        (a.taps, a.stride, a.dilation, a.outputs % _SIDE) == (3, 1, 1, 0)
-        for a in (problem.y, problem.x)
+    return (
+        problem.filters <= CHUNK
+        and problem.channels <= _MOST_CHANNELS
+        and all(
+            (a.taps, a.stride, a.dilation, a.outputs % _SIDE) == (3, 1, 1, 0)
+            for a in (problem.y, problem.x)
+        )
     )
 
 
@@ -70,7 +75,7 @@ def _is_matrix(problem: Problem) -> bool:
 
 def _finish(problem: Problem, partials: Tensor) -> None:
     """Lesson 03's second kernel suits few parts, and lesson 04's many, or any layout."""
-    if _is_matrix(problem) and len(partials) <= FEW_SPLITS:
+    if _is_matrix(problem) and len(partials) <= _FEW_PARTS:
         matrix = nhwc(problem.weight).flatten(1)[None]
         split_k.finish(Product(matrix, matrix, matrix), partials.flatten(3))  # it has no factors
     else:

@@ -42,9 +42,9 @@ def serves(problem: Problem) -> bool:
     )
 
 
-def run(problem: Problem, images: Tensor, filters: Tensor, height: int = 0) -> None:
+def run(problem: Problem, images: Tensor, filters: Tensor) -> None:
     """The operands are as `hopper_walk` gives them."""
-    height = height or _height(problem)
+    height = _height(problem)
     tiles, across = _tiles(problem, height), ceil_div(problem.filters, _FILTERS)
     patches = TensorMap(images, (1, height + 2, _WIDTH + 2, CHUNK), LINE)
     taps, major = Tiling(64, _FILTERS).b_map(filters)

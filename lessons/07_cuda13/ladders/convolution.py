@@ -154,5 +154,8 @@ def resnet50(lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
 RESNET_LAYERS = Study(
     "resnet_layers",
     resnet50,
-    ["convolution/final.cu", "convolution/windows.cu", "convolution/weight_gradient.cu"],
+    [
+        f"convolution/{name}.cu"
+        for name in ("final", "windows", "weight_gradient", "patch_gradient")
+    ],
 )

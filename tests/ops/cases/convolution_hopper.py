@@ -57,13 +57,15 @@ SMALL = [
     fused("windows-nchw", with_residual(layer(1, 64, 32, (4, 5)), (1, 32, 2, 3)), BF16, None),
     fused("patches", with_residual(PATCHES, (3, 72, 15, 16), nhwc), BF16, None,
           case=SANITIZE | FORWARD, padding=(1, 2)),
-    conv2d("patches-special-values", with_values(layer(1, 32, 32, (16, 8), view=nhwc), 0, SPECIAL),
+    conv2d("patches-special-values", with_values(layer(2, 32, 32, (16, 8), view=nhwc), 0, SPECIAL),
            (BF16,), case=SANITIZE, padding=1),
 ]  # fmt: skip
 
 LARGE = [
     conv2d("patches-many-tiles", layer(40, 64, 64, (56, 56), view=nhwc), (F16,), case=GPU,
            padding=1),
+    conv2d("patches-deep-gradient", layer(5, 136, 40, (26, 16), view=nhwc), (BF16,), case=GPU,
+           padding=(0, 1)),
     conv2d("windows-many-tiles", layer(90, 136, 264, (14, 15), view=nhwc), (BF16,), case=GPU,
            padding=1),
     conv2d("windows-many-phases", layer(40, 128, 128, (29, 28), view=nhwc), (BF16,), case=GPU,
@@ -81,6 +83,6 @@ CASES = [
         dataclasses.replace(
             case, name=f"{case.name}-portable", target="sm_80", gpu_only=True, sanitize=False
         )
-        for case in SMALL + LARGE[:3]
+        for case in SMALL + LARGE[2:4]
     ),
 ]
