@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from hpclab.runtime.extras import require
+
 LLAMA_1B: dict[str, Any] = {
     "vocab_size": 128256,
     "hidden_size": 2048,
@@ -20,8 +22,7 @@ LLAMA_1B: dict[str, Any] = {
 
 def llama(device: torch.device | str, dtype: torch.dtype = torch.bfloat16, **changes: Any) -> Any:
     """transformers' `LlamaForCausalLM`. Its weights are drawn on the device, which is quick."""
-    import transformers
-
+    transformers = require("transformers", "Building a Llama", "course")
     config = transformers.LlamaConfig(**LLAMA_1B | changes)
     with torch.device(device):
         return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
