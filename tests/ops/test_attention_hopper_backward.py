@@ -92,8 +92,8 @@ def test_a_block_takes_job_after_job(device, monkeypatch):
     """Two blocks, and two of three heads fit the cache. A head's last job has no step."""
     few = dataclasses.replace(target_of(device), multiprocessors=2)
     monkeypatch.setattr(hopper_backward, "target_of", lambda _: few)
+    monkeypatch.setattr(hopper_backward, "heads_together", lambda *_: 2)
     for size in size_for(device):
-        monkeypatch.setattr(hopper_backward, "_CACHED_BYTES", 2 * 130 * size * 8)
         inputs = heads(130, 260, size, counts=(3, 3))
         with watch() as launches:
             check(batched("", inputs, **CAUSAL), inputs(Make(BF16, device)))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from hpclab.ops.attention import hopper
-from hpclab.ops.attention.problem import Gradients, Problem
+from hpclab.ops.attention.problem import Gradients, Problem, heads_together
 from hpclab.ops.kernels import kernel
 from hpclab.ops.layout import ceil_div
 from hpclab.runtime import TensorMap, target_of
@@ -16,7 +16,6 @@ AROUND = "07_cuda13/kernels/attention_backward/around.cu"
 
 _KEYS = 128  # of a job
 _TILE = 8192  # elements of a tile of queries
-_CACHED_BYTES = 32 << 20  # of q, dout and dq's sums, that the blocks stream at one time
 
 
 def serves(problem: Problem, gradients: Gradients, deterministic: bool) -> bool:
@@ -33,8 +32,8 @@ def launch(problem: Problem, gradients: Gradients) -> None:
     args = problem.struct(), gradients.struct(), _workspace(problem, rows)
     tiles = heads * ceil_div(queries, rows)
 
-    streamed = heads // key_heads * queries * size * (2 * q.element_size() + 4)
-    together = max(1, min(_CACHED_BYTES // streamed, key_heads))
+    streamed = heads // key_heads * queries * size * (2 * q.element_size() + 4)  # q, dout and dq
+    together = heads_together(streamed, key_heads)
     boxes = (q, rows), (k, _KEYS), (problem.v, _KEYS), (gradients.out, rows)
     maps = tuple(hopper.rows_map(*each) for each in boxes)
 
