@@ -16,7 +16,6 @@ from .kernel_times import kernel_times
 
 SHAPE = 128, 224, 224
 _STAGES = (64, 3), (128, 4), (256, 6), (512, 3)  # the narrow width, and the number of blocks
-_CHECKED = 8  # images
 
 
 def _normed(channels: int, filters: int, taps: int, stride: int = 1) -> list[nn.Module]:
@@ -62,18 +61,19 @@ def images(shape: tuple[int, ...], device: torch.device) -> tuple[Tensor]:
     return (torch.randn(*shape, 3, dtype=torch.bfloat16, device=device).permute(0, 3, 1, 2),)
 
 
-def check(name: str, ours: nn.Module, model: nn.Module, x: Tensor) -> None:
-    """The logits may be off by twice what the model's own are, from those in float32."""
-    exact = copy.deepcopy(model).float()(x[:_CHECKED].float())
-    error, allowed = ((each(x)[:_CHECKED] - exact).norm().item() for each in (ours, model))
-    if not error <= 2 * allowed:
-        raise WrongResultError(f"{name} ResNet is off by {error:.3g}, and torch's by {allowed:.3g}")
+def check(ours: nn.Module, model: nn.Module, x: Tensor) -> None:
+    """The logits may be off by twice what the model's own are, from the CPU's in float32."""
+    some = [0, len(x) // 2, -1]
+    exact = copy.deepcopy(model).cpu().float()(x[some].cpu().float())
+    error, own = ((each(x)[some].cpu() - exact).norm().item() for each in (ours, model))
+    if not error <= 2 * own:
+        raise WrongResultError(f"ResNet's logits are off by {error:.3g}, and torch's by {own:.3g}")
 
 
 def race(device: torch.device) -> dict[str, Any]:
     model, (x,) = resnet50(device), images(SHAPE, device)
     fused = hpclab.fuse_for_inference(model)
-    check("the fused", fused, model, x)
+    check(fused, model, x)
     rivals: dict[str, Any] = {"hpclab": fused, "eager": model, "compile": measuring.compiled(model)}
     times = timing.time_on_device({name: [functools.partial(f, x)] for name, f in rivals.items()})
     beside = {"compile": times.pop("compile").us}
@@ -85,6 +85,7 @@ def fuse_in(lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
     model, (x,) = resnet50(device), images(SHAPE, device)
     patched = copy.deepcopy(model)
     hpclab.patch(patched)
+    check(patched, model, x)
     forms = {"PyTorch": model, "patched": patched, "fused": hpclab.fuse_for_inference(model)}
     calls = {name: functools.partial(form, x) for name, form in forms.items()}
     times = timing.time_on_device({name: [call] for name, call in calls.items()})
@@ -115,6 +116,6 @@ INFERENCE = Work(
 RESNET = Study(
     "resnet",
     fuse_in,
-    ["gemm/final.cu"],
+    ["convolution/final.cu", "convolution/windows.cu"],
     [Yardstick("resnet-infer", INFERENCE, _plan, 1.50, 2.50, target="sm_90", race=race)],
 )

@@ -115,7 +115,12 @@ def _plan(tokens: Tensor, norm: Tensor, *weights: Tensor) -> Tensor:
     x, residual = hpclab.add_rms_norm(out.transpose(1, 2).flatten(2), x, norm.shape, norm)
     wide = hpclab.linear(x, up)
     x = hpclab.linear(hpclab.swiglu(wide, wide), down, residual)
-    return hpclab.linear_cross_entropy(x, head, tokens)
+    # The mean sums its gradients in the forward pass, which autograd does not launch on meta
+    # tensors. "none" launches the same kernels in the backward pass.
+    mean, rows = (
+        hpclab.linear_cross_entropy(x, head, tokens, reduction=r) for r in ("mean", "none")
+    )
+    return mean + rows.sum()
 
 
 STEP = Work(
@@ -129,6 +134,6 @@ STEP = Work(
 LLAMA_TRAINING = Study(
     "llama_training",
     swap_in,
-    ["gemm/final.cu"],
+    ["gemm/final.cu", "gemm/accumulate.cu", "attention/final.cu", "attention_backward/final.cu"],
     [Yardstick("llama-train", STEP, _plan, 1.18, 1.45, "train", target="sm_90", race=race)],
 )
