@@ -42,6 +42,9 @@ def add_projected(residual: Tensor, x: Tensor, layer: Any) -> Tensor:
     if isinstance(layer, nn.Linear):
         bias = residual if layer.bias is None else hpclab.add(residual, layer.bias)
         return hpclab.linear(x, layer.weight, bias)
+    if layer.scheme in ("int4", "int8") and layer.bias is None and x.shape[:2] == (1, 1):
+        weights = layer.weight, layer.scale, layer.zero_point
+        return hpclab.weight_only_linear(x, *weights, residual[0, 0], by=layer.group_size)
     return hpclab.add(residual, layer(x))
 
 

@@ -70,10 +70,11 @@ def test_greedy_tokens_are_transformers(device):
     assert torch.equal(generation.generate(model, prompt, count), theirs)
 
 
-def test_a_quantized_model(device):
+@pytest.mark.parametrize("symmetric", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_quantized_model(device, symmetric):
     """Against transformers on the weights that the codes stand for."""
     model, peer = (tiny(device, torch.bfloat16, "Qwen2", hidden_size=128) for _ in range(2))
-    hpclab.quantize_model(model, "int4")
+    hpclab.quantize_model(model, "int4", symmetric=symmetric)
     modules = model.named_modules()
     layers = {name: each for name, each in modules if isinstance(each, hpclab.nn.QuantizedLinear)}
     assert len(layers) >= 14
@@ -82,10 +83,10 @@ def test_a_quantized_model(device):
     assert_as_accurate(model, tokens_of(device, 1, 5), 3, peer)
 
 
-def test_a_layer_of_a_step_is_six_launches():
+def test_a_layer_of_a_step_is_six_overlapped_launches():
     def launches(layers):
         model = tiny("meta", torch.bfloat16, num_hidden_layers=layers)
-        decoder = generation.Decoder(model, 1, 256)
+        decoder = generation.Decoder(model, 1, 128)  # a longer cache is split, which adds one
         with hpclab.target("sm_90"), watch() as seen:
             decoder(tokens_of("meta", 1, 1))
         return [launch.overlap for launch in seen]

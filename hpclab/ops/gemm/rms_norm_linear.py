@@ -15,16 +15,13 @@ from hpclab.ops.layout import PACK_BYTES, ceil_div
 from hpclab.ops.reduction.layer_norm import rms_norm
 from hpclab.ops.reduction.norm_arguments import check_companions, check_number
 from hpclab.ops.registry import Operator, public
-from hpclab.runtime import Module
 from hpclab.runtime.replay import replayed
 
 _NAME = "rms_norm_linear"
-SOURCE: str | Module = "03_gemm/kernels/gemv/normed.cu"
+_SOURCE = "03_gemm/kernels/gemv/normed.cu"
 _WARP = 32
-
-
-def choose(n: int, k: int, gated: bool) -> tuple[int, int]:
-    return 4, 4
+_MOST_WARPS = 4
+_ROWS = 2  # of the weights, that a block takes
 
 
 @replayed
@@ -33,12 +30,11 @@ def _launch(tensors: tuple[Any, ...], eps: float, gated: bool) -> None:
     x, n, k = input.view(-1), out.numel(), weight.shape[1]
     width = PACK_BYTES // x.element_size()
     aligned = is_aligned(x, 0) and is_aligned(norm_weight, 0) and is_aligned(weight, 1)
-    rows, warps = choose(n, k, gated)
     vectors = [piece for each in (x, norm_weight, bias) for piece in _vector(each)]
     problem = *vectors, *matrices(weight[None]), out, struct.pack("<2i", n, k), eps, bytes(4)
-    kernel(SOURCE, "gemv::normed_rows", x.dtype, rows, gated, aligned and k % width == 0)(
-        ceil_div(n, rows // 2 if gated else rows),
-        _WARP * min(warps, ceil_div(k, _WARP * width)),
+    kernel(_SOURCE, "gemv::normed_rows", x.dtype, gated, aligned and k % width == 0)(
+        ceil_div(weight.shape[0], _ROWS),
+        _WARP * min(_MOST_WARPS, ceil_div(k, _WARP * width)),
         (problem,),
         overlap=True,
     )

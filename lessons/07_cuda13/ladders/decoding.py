@@ -78,13 +78,27 @@ def weight_bytes(model: Any) -> int:
     return sum(each.nbytes for part in parts for each in part.state_dict().values())
 
 
-def check(steps: dict[str, timing.Call], model: Any, prompt: Tensor) -> dict[str, float]:
-    """The relative error of each step's logits. Ours may have twice that of transformers' own."""
-    exact = copy.deepcopy(model).float()(prompt, logits_to_keep=1).logits[:, -1]
-    errors = {name: (step()[0] - exact).norm() / exact.norm() for name, step in steps.items()}
-    if not errors["hpclab"] <= 2 * errors["eager"]:
-        raise WrongResultError(f"the decoding loop's logits are off by {errors['hpclab']:.1%}")
-    return {name: round(error.item(), 4) for name, error in errors.items()}
+def exact_logits(model: Any, prompt: Tensor) -> Tensor:
+    """Transformers' in float32, with the weights that any quantized layers stand for."""
+    twin = copy.deepcopy(model).float()
+    for name, layer in list(twin.named_modules()):
+        if isinstance(layer, hpclab.nn.QuantizedLinear):
+            plain = nn.Linear(layer.in_features, layer.out_features, bias=False, device="meta")
+            plain.weight = nn.Parameter(layer.dequantize())
+            twin.set_submodule(name, plain)
+    return twin(prompt, logits_to_keep=1).logits[:, -1]
+
+
+def check(steps: dict[str, timing.Call], exact: dict[str, Tensor]) -> dict[str, float]:
+    """The relative error of each step's logits, which may be twice that of transformers' own."""
+    errors = {
+        name: round(((step()[0] - exact[name]).norm() / exact[name].norm()).item(), 4)
+        for name, step in steps.items()
+    }
+    for name, error in errors.items():
+        if not error <= 2 * errors["eager"]:
+            raise WrongResultError(f"decoding by {name} gives logits that are off by {error:.1%}")
+    return errors
 
 
 def without_a_graph(step: timing.Call) -> float:
@@ -101,7 +115,8 @@ def race(device: torch.device) -> dict[str, Any]:
         "compile": step_of_compiled(model, prompt),
         "eager": step_of_eager(model, prompt),
     }
-    errors = check(steps, model, prompt)
+    exact = dict.fromkeys(steps, exact_logits(model, prompt))
+    errors = check(steps, exact | {"int4": exact_logits(quantized, prompt)})
     eager = steps.pop("eager")
     times = timing.time_on_device({name: [step] for name, step in steps.items()})
     beside = {

@@ -2,9 +2,9 @@
 //
 // The norm divides all of x by one number, which can as well divide the finished sums. Every block
 // reads the whole of x anyway, so it adds up the squares as it goes, and waits for no other block.
-// For the SwiGLU, a block takes rows of the gate's weights together with the same rows of up's.
+// For the SwiGLU, a block takes a row of the gate's weights together with the same row of up's.
 //
-// Block: ROWS rows of the weights; its warps take turns along k. Grid: enough blocks for n.
+// Block: two rows of the weights; its warps take turns along k. Grid: enough blocks for n.
 #include "part.cuh"
 
 namespace gemv {
@@ -25,10 +25,10 @@ struct NormedProblem {
   float eps;
 };
 
-constexpr int MOST_WARPS = 8;
+constexpr int ROWS = 2, MOST_WARPS = 4;  // small blocks end evenly
 
 // The operands are PACKED if they are aligned, contiguous and made of whole packs.
-template <class T, int ROWS, bool GATED, bool PACKED>
+template <class T, bool GATED, bool PACKED>
 __global__ void __launch_bounds__(MOST_WARPS* WARP) normed_rows(NormedProblem<T> problem) {
   constexpr int WIDTH = 16 / sizeof(T), OUTPUTS = GATED ? ROWS / 2 : ROWS;
   __shared__ float of_warps[ROWS + 1][MOST_WARPS];  // the last row is for the squares
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(MOST_WARPS* WARP) normed_rows(NormedProblem<T>
   wait_for_previous_kernel();
 
   float sums[ROWS + 1] = {};
-#pragma unroll 1
+#pragma unroll 2
   for (int at = start; at < k; at += round) {
     Pack<T> packs[ROWS];
 #pragma unroll
