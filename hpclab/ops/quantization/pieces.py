@@ -168,6 +168,6 @@ def encode(
         count = cuts.pieces // scale.numel()
         threads = 32 if count <= 256 else 1024
         fit = kernel(PLAIN.file, "fit", format.name, scale.dtype, symmetric, threads)
-        fit(scale.numel(), threads, (ranges, count, scales))
+        fit(scale.numel(), threads, (ranges, count, scales), overlap=True)
     apply = kernel(source.file, "apply", name, format.name, scale.dtype, *cuts.template)
-    apply(*cuts.launch, (*read, values, scales))
+    apply(*cuts.launch, (*read, values, scales), overlap=not given)

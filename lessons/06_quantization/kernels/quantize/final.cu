@@ -9,6 +9,8 @@
 // Grid: a team for each piece.
 #pragma once
 
+#include <hpclab/dependent_launch.cuh>
+
 #include "pieces.cuh"
 #include "scaling.cuh"
 
@@ -40,6 +42,7 @@ __global__ void __launch_bounds__(BLOCK_OF<TEAM>)
 template <class Source, bool SYMMETRIC, int N, int TEAM, int PACKS>
 __global__ void __launch_bounds__(BLOCK_OF<TEAM>)
     measure(Source source, Cuts cuts, Range<SYMMETRIC>* ranges) {
+  let_next_kernel_start();
   Piece<N, TEAM> piece(cuts, blockIdx.x);
   Pack<typename Source::Element, N> held[PACKS];
   source.load(piece, held);
@@ -52,6 +55,8 @@ template <class Format, class S, bool SYMMETRIC, int THREADS>
 __global__ void __launch_bounds__(THREADS)
     fit(const Range<SYMMETRIC>* ranges, long long count, Scales<S> scales) {
   __shared__ Range<SYMMETRIC> partials[WARP];
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   Range<SYMMETRIC> range = {};
 #pragma unroll 8
   for (long long i = threadIdx.x; i < count; i += THREADS) {
@@ -61,7 +66,8 @@ __global__ void __launch_bounds__(THREADS)
   if (threadIdx.x == 0) scales.store(blockIdx.x, Scaler<Format>::template fit<S>(range));
 }
 
-// It starts from the end, which the kernel before it left in the L2 cache.
+// It starts from the end, which `measure` left in the L2 cache. On Hopper it may overlap `fit`
+// (lesson 07): the input was complete before `measure` began, so only the scales are waited for.
 template <class Source, class Format, class S, int N, int TEAM, int PACKS>
 __global__ void __launch_bounds__(BLOCK_OF<TEAM>)
     apply(Source source, Cuts cuts, void* values, Scales<S> scales) {
@@ -70,6 +76,7 @@ __global__ void __launch_bounds__(BLOCK_OF<TEAM>)
   Pack<typename Source::Element, N> held[PACKS];
   source.load(piece, held);
 
+  wait_for_previous_kernel();
   auto scaler = scales.template load<Format>(piece.scale);
   auto* to = code_at<Format>(values, piece.row * cuts.width + piece.col);
 #pragma unroll
