@@ -87,6 +87,17 @@ PROMISED = {
         "const float* a_scales, const float* b_scales, float* c, int n, int k",
         "wrong for .*k = 1024, spread = 0",
     ),
+    "zero_scale": ("const float* x, float* y, float* scales, int cols", "small = 0.\n.*nan"),
+    "pack_int4": ("const signed char* codes, int* words, int n", "nothing was written"),
+    "zero_points": (
+        "const float* x, unsigned char* codes, float* scales, unsigned char* zeros",
+        "nothing was written",
+    ),
+    "int8_gemv": (
+        "const signed char* w, const float* scales, const signed char* x, const int* zero, "
+        "float* y, int cols",
+        "no `dp4a`",
+    ),
 }
 
 AXPY = "out[i] = a * x[i] + y[i];"

@@ -1,0 +1,23 @@
+// Exercise zero_points: use all 256 codes.
+//
+// x is [groups, 32], and its values are often all of one sign. Give each group unsigned codes from
+// 0 to 255, a scale and a zero point, such that x is about (code - zero point) * scale.
+//
+// A group's range runs from `low` to `high`, and is widened to take in 0, which must stay exact.
+// The scale is (high - low) / 255. The zero point is -low / scale, rounded. A code is x / scale,
+// rounded, plus the zero point, and at most 255. Ties go to even. No group is all zeros.
+//
+// Block: a warp. Grid: a block for each group.
+//
+// Budget: each element of x read once; no shared memory.
+#include <hpclab/reduce.cuh>
+
+using namespace hpclab;
+
+extern "C" __global__ void zero_points(const float* x, unsigned char* codes, float* scales,
+                                       unsigned char* zeros) {
+  int at = blockIdx.x * WARP + threadIdx.x;
+  float value = x[at];
+
+  // Your code here. `warp_reduce(value, Max{})` gives every lane the greatest value.
+}
