@@ -3,6 +3,7 @@
 from hpclab.course import Ladder, Study
 
 from .ladders.quantize import BY_ROW, BY_TENSOR, WITH_NORM, WITH_SWIGLU
+from .ladders.schemes import TIMES
 from .ladders.w4a16 import BATCH_SIZES, LAYER_SIZES, W4A16
 from .ladders.w8a8 import W8A8
 
@@ -17,4 +18,5 @@ LADDERS: list[Ladder] = [
 STUDIES: list[Study] = [
     BATCH_SIZES,
     LAYER_SIZES,
+    TIMES,
 ]
