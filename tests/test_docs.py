@@ -8,6 +8,7 @@ import hpclab
 from hpclab.course import recordings
 from hpclab.course.lessons import all_lessons
 from site_src.update_readme import HEADLINE
+from tests.ops.table import CASES
 
 ROOT = Path(__file__).parents[1]
 
@@ -72,6 +73,17 @@ def test_a_cuda_snippet_runs_without_a_fault_and_writes_its_result(snippet):
         sample = hpclab.Module(code=code).get_function("sample")
         sample(1, block, (x, y, x.numel(), hpclab.TensorMap(x, (32, 32))))
     assert y.isfinite().all() and y[0, 0] > 0
+
+
+def test_the_table_of_operators_has_each_once_with_the_derivatives_that_are_tested():
+    page = (ROOT / "site_src" / "operators.md").read_text()
+    orders = ["None", "First", "Second"]
+    rows = re.findall(rf"^\|[^|]*\|([^|]*)\|[^|]*\| ({'|'.join(orders)}) \|", page, re.MULTILINE)
+    shown = [(name, order) for names, order in rows for name in re.findall(r"\w+", names)]
+    tested = {}
+    for case in sorted(CASES, key=lambda case: case.derivatives):
+        tested[case.name.partition("-")[0]] = orders[case.derivatives]
+    assert sorted(shown) == sorted(each for each in tested.items() if each[0] in hpclab.__all__)
 
 
 def test_the_readme_has_the_recorded_speeds():
