@@ -30,8 +30,8 @@ def gradients_of(operator, tensors, to_out, *others, **options):
     return torch.autograd.grad(operator(*leaves, *others, **options), leaves, to_out)
 
 
-def main_kernel(size, dtype=BF16, **options):
-    x = torch.empty(2, 4, 300, size, dtype=dtype, device="meta")
+def main_kernel(size, dtype=BF16, shape=(2, 4, 300), **options):
+    x = torch.empty(*shape, size, dtype=dtype, device="meta")
     with watch() as launches:
         gradients_of(attend, [x, x, x], x, **options)
     (found,) = (each.kernel.source.name for each in launches if "by_keys" in each.kernel.name)
@@ -50,6 +50,21 @@ def test_what_keeps_the_portable_kernel():
     with determinism_of(batched("", None, deterministic=True)):
         found.append(main_kernel(128))
     assert all(each.endswith(backward.BY_KEYS) for each in found)
+
+
+def test_very_many_short_sequences_keep_the_kernel_that_pads_less():
+    assert main_kernel(64, shape=(10_000, 32, 8)).endswith(backward.BY_KEYS)
+    for shape in (10, 32, 8), (10_000, 32, 49):
+        assert main_kernel(64, shape=shape).endswith(hopper_backward.SOURCE)
+
+
+def test_a_row_that_one_huge_score_rules_passes_its_gradient_to_that_value(device):
+    """Scores near 2^34 are rounded by hundreds, and that must not reach the exponent."""
+    make = Make(BF16, device)
+    q, v, to_out = make.randn(3, 1, 1, 40, 64)
+    q = q * 2**16
+    *_, dv = gradients_of(attend, [q, q.clone(), v], to_out, scale=0.11)
+    torch.testing.assert_close(dv, to_out)
 
 
 def size_for(device):

@@ -16,11 +16,18 @@ AROUND = "07_cuda13/kernels/attention_backward/around.cu"
 
 _KEYS = 128  # of a job
 _TILE = 8192  # elements of a tile of queries
+_SMALL_BYTES = 256 << 20  # scratch memory that is taken however little of it is used
 
 
 def serves(problem: Problem, gradients: Gradients, deterministic: bool) -> bool:
-    """Its blocks add to the gradient of q in no fixed order."""
-    return not deterministic and hopper.serves(problem) and TensorMap.can_describe(gradients.out)
+    """Its blocks add to the gradient of q in no fixed order, and in whole tiles of scratch memory.
+
+    For very many short sequences, those tiles would be large and nearly empty.
+    """
+    if deterministic or not hopper.serves(problem) or not TensorMap.can_describe(gradients.out):
+        return False
+    sums = problem.q.shape[1] * _tiles_a_head(problem) * _TILE
+    return 4 * sums <= _SMALL_BYTES or sums <= 4 * problem.q.numel()
 
 
 def launch(problem: Problem, gradients: Gradients) -> None:
@@ -47,13 +54,21 @@ def launch(problem: Problem, gradients: Gradients) -> None:
     kernel(AROUND, "attention::backward::finish", q.dtype, size)(tiles, 256, args)
 
 
+def _tiles_a_head(problem: Problem) -> int:
+    """Each sequence starts a tile of its own."""
+    batch, _, queries, size = problem.q.shape
+    rows = _TILE // size
+    if problem.packing:
+        return queries // rows + problem.sequences
+    return batch * ceil_div(queries, rows)
+
+
 def _workspace(problem: Problem, rows: int) -> tuple[Any, ...]:
     """The struct `Workspace`, for tiles of so many rows."""
-    q = problem.q
-    batch, heads, queries, _ = q.shape
-    packed = problem.packing is not None
-    tiles = queries // rows + problem.sequences if packed else batch * ceil_div(queries, rows)
-    statistics, dq = (
-        q.new_empty((heads, tiles, n), dtype=torch.float32) for n in (2 * rows, _TILE)
-    )
-    return statistics, dq, q.new_empty(1, dtype=torch.int32), struct.pack("<q", tiles)
+    q, tiles = problem.q, _tiles_a_head(problem)
+
+    def floats(width: int) -> torch.Tensor:
+        return q.new_empty((q.shape[1], tiles, width), dtype=torch.float32)
+
+    jobs_taken = q.new_empty(1, dtype=torch.int32)
+    return floats(2 * rows), floats(_TILE), jobs_taken, struct.pack("<q", tiles)
