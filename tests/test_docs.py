@@ -48,6 +48,7 @@ def test_the_readme_example_on_the_gpu(capsys):
         "products.md",
         "convolution.md",
         "attention.md",
+        "quantization.md",
         "models.md",
     ],
 )

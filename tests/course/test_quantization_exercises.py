@@ -8,6 +8,7 @@ from hpclab.course import grading, lesson
 from tests.course.mistakes import assert_fails, spoilt
 
 FLOOR = "fmaxf(largest / 7, LEAST_SCALE)"
+LEAST = "-warp_reduce(-value, Max{})"
 CODE = "__float2int_rn(value / scale) + zero"
 JOINED = "int sum = warp_reduce(products - *zero * weights, Add{});"
 IN_FLOATS = (
@@ -33,16 +34,19 @@ WRONG = {
     "keeps two's complement": ("pack_int4", "7) + 8", "7) & 15", "result", "n = 8\\."),
     "does not clamp": ("pack_int4", "min(max(code, -8), 7)", "code", "result", "reach = 127"),
     "fills with zero bits": ("pack_int4", "i] : 0", "i] : -8", "result", "n = 1\\."),
-    "reads past the end": ("pack_int4", "8 * word + i < n ?", "true ?", "out-of-bounds", "n = 1\\."),
+    "reads past the end": (
+        "pack_int4", "8 * word + i < n ?", "true ?", "out-of-bounds", "n = 1\\.",
+    ),
     "has no guard": ("pack_int4", "if (8 * word >= n) return;", "", "out-of-bounds", "n = 8\\."),
     "leaves zero out of the range": (
-        "zero_points", "fminf(-warp_reduce(-value, Max{}), 0.0f)", "-warp_reduce(-value, Max{})",
-        "result", "mean = 10",
+        "zero_points", f"fminf({LEAST}, 0.0f)", LEAST, "result", "mean = 10",
     ),
     "adds the zero point first": (
         "zero_points", CODE, "__float2int_rn(value / scale + zero)", "result", "ties = 1",
     ),
-    "rounds ties away": ("zero_points", CODE, "int(roundf(value / scale)) + zero", "result", "ties = 1"),
+    "rounds ties away": (
+        "zero_points", CODE, "int(roundf(value / scale)) + zero", "result", "ties = 1",
+    ),
     "wraps at 256": ("zero_points", "zero, 255)", "zero, 256)", "result", "ties = 1"),
     "forgets the zero point": ("int8_gemv", " - *zero * weights", "", "result", "zero = -100"),
     "joins the sums as floats": ("int8_gemv", JOINED, IN_FLOATS, "result", "spread = 1"),

@@ -14,7 +14,7 @@ from hpclab.course.lessons import Lesson
 
 OUTPUTS, CHANNELS = 14336, 4096  # a layer of a model with 8 billion weights
 TOKENS = {"decoding": 16, "prefill": 2048}
-_WORST_ERROR = 0.3  # on normal weights int4 by tensor reaches 0.25, and a wrong result about 1
+_WORST_ERROR = 0.3  # about twice that of int4 by row, on normal weights
 
 
 @dataclass(frozen=True)
