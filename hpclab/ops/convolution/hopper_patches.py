@@ -5,7 +5,6 @@ import struct
 
 from torch import Tensor
 
-from hpclab.ops.convolution import hopper_walk
 from hpclab.ops.convolution.hopper_walk import CHUNK, KERNELS, nhwc
 from hpclab.ops.convolution.problem import Problem, box
 from hpclab.ops.gemm.hopper_tiling import LINE, Tiling

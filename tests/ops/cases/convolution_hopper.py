@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tests.ops.cases import convolution
 from tests.ops.cases.convolution import (
     BF16,
     F16,
@@ -77,12 +78,19 @@ LARGE = [
     fused("windows", with_residual(layer(2, 64, 40, (9, 9)), (2, 40, 7, 7)), F16, "gelu", case=GPU),
 ]  # fmt: skip
 
+# On an H100 these rows, which are meant for the portable kernel's larger tiles, would miss it.
+LARGE_TILES = [
+    dataclasses.replace(case, dtypes=(BF16,))
+    for case in convolution.LARGE
+    if case.name.endswith("-filters")
+]
+
 CASES = [
     *(dataclasses.replace(case, target="sm_90") for case in SMALL + LARGE),
     *(
         dataclasses.replace(
             case, name=f"{case.name}-portable", target="sm_80", gpu_only=True, sanitize=False
         )
-        for case in SMALL + LARGE[2:4]
+        for case in SMALL + LARGE_TILES
     ),
 ]
