@@ -80,7 +80,8 @@ def kernels(stage: Mapping[str, Any], origin: str, count: int = 12) -> Table:
 
 def beside_peers() -> Table:
     """Both models' times and peak memory, from the shipped recording."""
-    rows, origins = [], {}
+    rows = []
+    origins: dict[str, None] = {}
     for study in LLAMA_TRAINING, RESNET:
         recording = recordings.load(Lesson(Path(__file__).parents[1]), study.name)
         (case,), (row,) = study.yardstick, recording.data["yardstick"]
