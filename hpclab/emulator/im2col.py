@@ -66,9 +66,9 @@ class Column(Box):
         coordinates = [channel + np.arange(width), *(each[:, None] for each in where)]
         self._exists: Array = np.ones((pixels, width), bool)
         offsets = np.full((pixels, width), first)
-        for at, size, stride in zip(coordinates, sizes, self.tiling.strides, strict=True):
-            self._exists &= (at >= 0) & (at < size)
-            offsets += at * stride
+        for each, size, stride in zip(coordinates, sizes, self.tiling.strides, strict=True):
+            self._exists &= (each >= 0) & (each < size)
+            offsets += each * stride
         self._elements = offsets[self._exists] // self.kind.size
 
     def _buffer(self) -> Array:

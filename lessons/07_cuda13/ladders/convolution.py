@@ -109,8 +109,8 @@ def passes(taps: int, stride: int) -> dict[str, dict[str, Callable[..., Tensor]]
 
     return {
         "forward": {
-            "hpclab": lambda x, w, _: hpclab.conv2d(x, w, None, strides, padding),
-            "cudnn": lambda x, w, _: functional.conv2d(x, w, None, strides, padding),
+            "hpclab": lambda x, w, dy: hpclab.conv2d(x, w, None, strides, padding),
+            "cudnn": lambda x, w, dy: functional.conv2d(x, w, None, strides, padding),
         },
         "data gradient": {"hpclab": data_gradient, "cudnn": functools.partial(in_torch, 0)},
         "weight gradient": {
