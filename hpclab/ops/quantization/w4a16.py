@@ -1,13 +1,14 @@
 """The launch of the kernel that multiplies a few rows by int4 or int8 weights as they are."""
 
+import functools
 import struct
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import torch
 from torch import Tensor
 
 from hpclab.ops.kernels import instance, kernel
-from hpclab.ops.layout import PACK_BYTES, ceil_div
+from hpclab.ops.layout import PACK_BYTES, ceil_div, power_of_two
 from hpclab.runtime import Target, target_of
 
 SOURCE = "06_quantization/kernels/w4a16/final.cu"
@@ -16,7 +17,18 @@ _NULL = bytes(8)
 _DEPTH = 128  # the values of k that a warp takes from a stage
 _SPANS = (128, 64, 32)
 _LONGEST = 1 << 22  # a block counts its bytes in 32 bits
-_MOST_ROWS = 128  # with more, it pays to dequantize the weights once
+_MOST_SCALES = 1 << 29  # and those of all the scales
+_MOST_ROWS = 192  # with more, it pays to dequantize the weights once
+
+
+@dataclass(frozen=True)
+class Format:
+    """The kernel's struct of that name."""
+
+    bits: int
+    scale: torch.dtype
+    span: int
+    zero_points: bool
 
 
 @dataclass(frozen=True)
@@ -26,7 +38,7 @@ class Tiling:
     warps_n: int
     warps_k: int
     tiles_n: int
-    tiles_m: int
+    rows: int
     stages: int
     blocks: int = 1
 
@@ -34,19 +46,14 @@ class Tiling:
     def outputs(self) -> int:
         return 16 * self.tiles_n * self.warps_n
 
-    @property
-    def rows(self) -> int:
-        return 8 * self.tiles_m
-
-    def shared_bytes(self, m: int, bits: int) -> int:
+    def shared_bytes(self, m: int, format: Format) -> int:
+        """For the ring of the kernel's `Stage`, and later for the warps' sums."""
         rows, depth = min(m, self.rows), _DEPTH * self.warps_k
-        x = ceil_div(rows * (2 * depth + 256 // bits), 128) * 128
-        ring = self.stages * (self.outputs * depth * bits // 8 + x)
-        return max(ring, self.warps_k * rows * (self.outputs + 4) * torch.float32.itemsize)
-
-
-def bits_of(weight: Tensor) -> int:
-    return 4 if weight.dtype == torch.uint8 else 8
+        scales = (1 + format.zero_points) * 4 * (depth // format.span + 1)
+        stage = self.outputs * (depth * format.bits // 8 + scales)
+        stage += rows * (2 * depth + 256 // format.bits)
+        sums = self.warps_k * rows * (self.outputs + 4) * torch.float32.itemsize
+        return max(self.stages * ceil_div(stage, 128) * 128, sums)
 
 
 def _span(k: int, group_size: int) -> int | None:
@@ -61,16 +68,39 @@ def serves(x: Tensor, weight: Tensor, scale: Tensor, group_size: int) -> bool:
     return (
         (x.dtype == torch.float16 or (x.dtype == torch.bfloat16 and not turing))
         and 0 < k <= _LONGEST
-        and x.numel() <= _MOST_ROWS * k
         and (group_size >= k or k * group_size < 1 << 32)  # or dividing by multiplying is not exact
-        and max(len(weight), scale.numel()) <= 1 << 30
+        and x.numel() <= _MOST_ROWS * k
+        and max(weight.shape[0], scale.numel()) <= _MOST_SCALES
         and weight.shape[1] % PACK_BYTES == 0
         and _span(k, group_size) is not None
     )
 
 
-def choose(m: int, n: int, k: int, bits: int, target: Target) -> Tiling:
-    return Tiling(2, 2, 1, ceil_div(min(m, 16), 8), 3)
+@functools.lru_cache(maxsize=1024)
+def choose(m: int, n: int, k: int, format: Format, target: Target) -> Tiling:
+    """Every block reads all of x, so the more rows it has, the fewer and wider the blocks."""
+    rows = 1 if m == 1 else min(max(power_of_two(m), 8), 64)
+    share = ceil_div(n * ceil_div(m, 64), 16 * target.multiprocessors)  # an SM's tiles of outputs
+    if m <= 2:
+        tiling = Tiling(1, 8 if share <= 2 and k >= 4096 else 4, 1 if share <= 7 else 2, rows, 3, 4)
+    elif m <= 16:
+        tiling = Tiling(1, 8 if share <= 2 else 4, min(share, 8), rows, 3)
+    else:
+        warps_n = min(ceil_div(share, 2), 4)
+        tiling = Tiling(warps_n, 2 if warps_n > 2 else 4, min(share, 2), rows, 3)
+    while tiling.shared_bytes(m, format) > target.shared_memory:
+        tiling = _smaller(tiling)
+    return tiling
+
+
+def _smaller(tiling: Tiling) -> Tiling:
+    if tiling.stages > 2:
+        return replace(tiling, stages=tiling.stages - 1)
+    if tiling.warps_k > 2:
+        return replace(tiling, warps_k=tiling.warps_k // 2, stages=3)
+    if tiling.rows > 16:
+        return replace(tiling, rows=tiling.rows // 2)
+    return replace(tiling, tiles_n=ceil_div(tiling.tiles_n, 2), warps_n=ceil_div(tiling.warps_n, 2))
 
 
 def launch(
@@ -82,23 +112,25 @@ def launch(
     bias: Tensor | None,
     group_size: int,
     tiling: Tiling | None = None,
-    knobs=(256, 32, 0),
-    source=SOURCE,
+    knobs: tuple[int, int, int] = (256, 0, 2),
 ) -> None:
-    """All the tensors are contiguous, and `serves` accepts them."""
-    (m, k), n, bits = x.shape, len(weight), bits_of(weight)
-    tiling = tiling or choose(m, n, k, bits, target_of(x.device))
+    """All the tensors are contiguous and aligned, `x` is [m, k], and `serves` accepts them."""
+    (m, k), n = x.shape, len(weight)
     span = _span(k, group_size)
     assert span is not None
+    format = Format(
+        4 if weight.dtype == torch.uint8 else 8, scale.dtype, span, zero_point is not None
+    )
+    tiling = tiling or choose(m, n, k, format, target_of(x.device))
+    codes = instance("w4a16::Format", *astuple(format))
     tile = instance("w4a16::Tiling", *astuple(tiling))
-    template = x.dtype, scale.dtype, bits, span, zero_point is not None, tile
     pointers = [_NULL if t is None else t for t in (x, weight, scale, zero_point, bias, out)]
     per_group = ceil_div(1 << 32, group_size) if group_size < k else 0
     sizes = _SIZES.pack(m, n, k, per_group, scale.numel() // n, *knobs)
-    kernel(source, "w4a16::multiply", *template)(
+    kernel(SOURCE, "w4a16::multiply", x.dtype, codes, tile)(
         ceil_div(m, tiling.rows) * ceil_div(n, tiling.outputs),
         32 * tiling.warps_n * tiling.warps_k,
         ((*pointers, sizes),),
-        shared_mem=tiling.shared_bytes(m, bits),
+        shared_mem=tiling.shared_bytes(m, format),
         overlap=True,
     )

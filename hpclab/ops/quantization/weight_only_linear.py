@@ -37,8 +37,7 @@ def _run(
         return out
     group = by if 0 < by < k else k
     if w4a16.serves(input, weight, scale, group):
-        small = [each if each is None else each.contiguous() for each in (scale, zero_point, bias)]
-        _multiply((out, _aligned(input), _aligned(weight), *small), group)
+        _multiply((out, *map(_aligned, (input, weight, scale, zero_point, bias))), group)
     else:
         floats = DEQUANTIZE(weight, scale, zero_point, by, input.dtype)
         multiply_into(_rows(out), _rows(input), floats.t(), bias)
@@ -49,8 +48,8 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor if tensor.dim() > 1 else tensor.unsqueeze(0)
 
 
-def _aligned(tensor: Tensor) -> Tensor:
-    if tensor.is_contiguous() and tensor.data_ptr() % PACK_BYTES == 0:
+def _aligned(tensor: Tensor | None) -> Tensor | None:
+    if tensor is None or (tensor.is_contiguous() and tensor.data_ptr() % PACK_BYTES == 0):
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)
 

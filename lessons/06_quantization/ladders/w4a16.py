@@ -165,8 +165,8 @@ W4A16 = Ladder(
         Step("w4a16/2_fused.cu", "dequantize in registers", a_warp_a_row, ["gemv"]),
         Step("w4a16/3_bit_tricks.cu", "no conversions", a_warp_a_row, ["gemv"]),
         Step("w4a16/4_fragments.cu", "weights laid out for mma.sync", a_warp_a_tile, ["gemv"]),
-        Step("w4a16/5a_pipeline.cu", "more bytes in flight", a_warp_a_tile, ["gemv"]),
-        Step("w4a16/5b_split_k.cu", "warps share k", four_warps_a_tile, ["gemv"]),
+        Step("w4a16/5a_split_k.cu", "warps share k", four_warps_a_tile, ["gemv"]),
+        Step("w4a16/5b_pipeline.cu", "more bytes in flight", four_warps_a_tile, ["gemv"]),
         Step("w4a16/final.cu", "hpclab.weight_only_linear", in_hpclab),
     ],
     [

@@ -50,14 +50,9 @@ struct Unpacker<T, 4> {
   __device__ explicit Unpacker(int zero_point) : offset(MAGIC<T> + zero_point * BOTH) {}
 
   __device__ unsigned pair(unsigned word, int i) const {
-#ifdef DP2A
+    // Byte i times 0x1001 has a nibble at the foot of each half. `dp2a` picks and multiplies it.
     unsigned factor = 0x1001u << i % 2 * 16;
     unsigned spread = i < 2 ? __dp2a_lo(factor, word, 0u) : __dp2a_hi(factor, word, 0u);
-#elif defined(PERMUTE_X)
-    unsigned spread = word >> 4 * i;
-#else
-    unsigned spread = __byte_perm(word, word >> 4, 0x0400 + 0x0101 * i);
-#endif
     return subtract_pairs<T>(insert(spread, 0xf * BOTH, MAGIC<T>), offset);
   }
 };

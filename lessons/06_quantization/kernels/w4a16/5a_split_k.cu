@@ -1,20 +1,18 @@
-// W4A16, step 5a: a pipeline.
+// W4A16, step 5a: split k among several warps.
 //
-// There is one warp for 16 rows now, and it waits for each group's kilobyte before it asks for the
-// next. With `cp.async` it keeps several on their way. A lane reads only what it copied itself, so
-// the ring needs no barrier.
+// With a warp for 16 rows, an SM has only a handful, and each waits for one kilobyte at a time.
+// Four warps now share the rows, each with a quarter of k. Their sums meet in shared memory as
+// float32, and are added in a fixed order and rounded once.
 //
-// Block: one warp, for 16 elements of y. packs is [n / 16][k / 64][lane], of four words each.
-#include <hpclab/async_copy.cuh>
+// Block: 4 warps, for 16 elements of y. packs is [n / 16][k / 64][lane], of four words each.
 #include <hpclab/mma_instruction.cuh>
 #include <hpclab/reduce.cuh>
-#include <hpclab/shared_address.cuh>
 
 #include "unpack.cuh"
 
 using namespace w4a16;
 
-constexpr int STAGES = 4;
+constexpr int WARPS = 4;
 
 // Add a pack's products with the lane's 16 values of x. All 8 columns of B hold the same x.
 __device__ void multiply(float (&sums)[4], Pack<unsigned> pack, const bfloat16* x) {
@@ -33,30 +31,26 @@ __device__ void multiply(float (&sums)[4], Pack<unsigned> pack, const bfloat16* 
 
 extern "C" __global__ void gemv(const bfloat16* x, const Pack<unsigned>* packs, const float* scales,
                                 bfloat16* y, int k) {
-  int lane = threadIdx.x, row = 16 * blockIdx.x + lane / 4, groups = k / 128;
+  int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, row = 16 * blockIdx.x + lane / 4;
+  int groups = k / 128, begin = warp * groups / WARPS, end = begin + groups / WARPS;
   packs += blockIdx.x * groups * 2 * WARP + lane, scales += row * groups, x += lane % 4 * 16;
-
-  __shared__ Pack<unsigned> ring[STAGES][2][WARP];
-  auto fetch = [&](int group) {
-    for (int side = 0; side < 2 && group < groups; ++side) {
-      copy_async(shared_address(&ring[group % STAGES][side][lane]),
-                 packs + (2 * group + side) * WARP);
-    }
-    commit_copies();
-  };
-  for (int group = 0; group < STAGES - 1; ++group) fetch(group);
-
   float upper = 0.0f, lower = 0.0f;  // of `row`, and of the one 8 below it
 #pragma unroll 1
-  for (int group = 0; group < groups; ++group) {
-    fetch(group + STAGES - 1);
-    wait_for_copies<STAGES - 1>();
+  for (int group = begin; group < end; ++group) {
     float unscaled[4] = {};
     for (int side = 0; side < 2; ++side) {
-      multiply(unscaled, ring[group % STAGES][side][lane], x + 128 * group + 64 * side);
+      multiply(unscaled, packs[(2 * group + side) * WARP], x + 128 * group + 64 * side);
     }
     upper += scales[group] * unscaled[0];
     lower += scales[8 * groups + group] * unscaled[2];
   }
-  if (lane % 4 == 0) y[row] = bfloat16(upper), y[row + 8] = bfloat16(lower);
+
+  __shared__ float partials[WARPS][16];
+  if (lane % 4 == 0) partials[warp][lane / 4] = upper, partials[warp][lane / 4 + 8] = lower;
+  __syncthreads();
+  if (threadIdx.x < 16) {
+    float sum = 0.0f;
+    for (int i = 0; i < WARPS; ++i) sum += partials[i][threadIdx.x];
+    y[16 * blockIdx.x + threadIdx.x] = bfloat16(sum);
+  }
 }
