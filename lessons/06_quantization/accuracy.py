@@ -15,6 +15,7 @@ from torch import Tensor
 
 import hpclab
 from hpclab.course.display import Table
+from hpclab.ops.quantization.schemes import INT4
 
 from .data.cut import FORMAT, LAYERS
 from .ladders.schemes import SCHEMES, Scheme, relative_error
@@ -112,8 +113,8 @@ def rounding_table(x: Tensor) -> Table:
     formats = {
         "int8": (torch.int8, True),
         "FP8 E4M3": (torch.float8_e4m3fn, True),
-        "int4": (torch.int4, True),
-        "int4, zero points": (torch.int4, False),
+        "int4": (INT4, True),
+        "int4, zero points": (INT4, False),
     }
     sharers: list[str | int] = ["tensor", "row", 128, 32]
     rows = [

@@ -53,7 +53,8 @@ def _lanes(by: int, width: int, pack: int, team: int) -> int | None:
 
 @replayed
 def _normalize(tensors: Sequence[Any], eps: float, by: int) -> None:
-    x, residual, weight = (each if each is None else pieces.dense(each) for each in tensors[:3])
+    x = pieces.dense(tensors[0])
+    residual, weight = (each if each is None else pieces.dense(each) for each in tensors[1:3])
     values, scale, total = tensors[3:]
     format, add = schemes.STORED_AS[values.dtype], residual is not None
     width = x.shape[-1]
@@ -70,7 +71,7 @@ def _normalize(tensors: Sequence[Any], eps: float, by: int) -> None:
         return
 
     cuts = pieces.Cuts(rows, width, schemes.ROW, pack, holding)
-    other, vector = residual if add else x, x if weight is None else weight
+    other, vector = (x if each is None else each for each in (residual, weight))
     template = x.dtype, other.dtype, dtype, vector.dtype, format.name, add, lanes, *cuts.template
     read = [pieces.rows_struct(each.view(rows, width)) for each in (x, other)]
     args = *read, weight, cuts.struct(), values, scale, total, eps

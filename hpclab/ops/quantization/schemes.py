@@ -17,9 +17,10 @@ class Format(NamedTuple):
     per_byte: int = 1
 
 
+INT4: torch.dtype = torch.int4  # type: ignore[attr-defined]  # torch's stubs lack it
 FORMATS = {
     torch.int8: Format("Int8", torch.int8),
-    torch.int4: Format("Int4", torch.uint8, 2),
+    INT4: Format("Int4", torch.uint8, 2),
     torch.float8_e4m3fn: Format("E4M3", torch.float8_e4m3fn),
     torch.float8_e5m2: Format("E5M2", torch.float8_e5m2),
 }

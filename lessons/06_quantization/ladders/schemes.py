@@ -11,6 +11,7 @@ import hpclab
 from hpclab.course import Study, timing
 from hpclab.course.checking import WrongResultError
 from hpclab.course.lessons import Lesson
+from hpclab.ops.quantization.schemes import INT4
 
 OUTPUTS, CHANNELS = 14336, 4096  # a layer of a model with 8 billion weights
 TOKENS = {"decoding": 16, "prefill": 2048}
@@ -55,9 +56,9 @@ SCHEMES = [
     Scheme("W8A8 by tensor", torch.int8, "tensor", both=True),
     Scheme("W8A8 by row", torch.int8, both=True),
     Scheme("FP8 by row", torch.float8_e4m3fn, both=True),
-    Scheme("W4A16 by row", torch.int4),
-    Scheme("W4A16 by 128", torch.int4, 128),
-    Scheme("W4A16 by 32, zero points", torch.int4, 32, symmetric=False),
+    Scheme("W4A16 by row", INT4),
+    Scheme("W4A16 by 128", INT4, 128),
+    Scheme("W4A16 by 32, zero points", INT4, 32, symmetric=False),
 ]
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 import hpclab
 from hpclab.course.display import Picture
 from hpclab.course.plots import BLUE, GREEN, GREY, IDLE, INK, ORANGE, PINK, RED, SKY, figure
+from hpclab.ops.quantization.schemes import INT4
 
 FLOATS = {
     "float32": torch.float32,
@@ -23,7 +24,7 @@ QUANTIZED = {
     "FP8 E5M2": (torch.float8_e5m2, PINK),
     "FP8 E4M3": (torch.float8_e4m3fn, ORANGE),
     "int8": (torch.int8, BLUE),
-    "int4": (torch.int4, GREEN),
+    "int4": (INT4, GREEN),
 }
 
 
@@ -96,7 +97,7 @@ def rounding() -> Picture:
     x, ties = torch.linspace(-10, 10, 2048), torch.arange(-7.5, 7, 1.0)
     padded = torch.cat([ties, torch.zeros(len(x) - len(ties))])
     y, tied = hpclab.dequantize(
-        *hpclab.quantize(torch.stack([x, padded]), torch.int4, by="tensor", scale=one)
+        *hpclab.quantize(torch.stack([x, padded]), INT4, by="tensor", scale=one)
     )
     tied = tied[: len(ties)]
 
@@ -128,7 +129,7 @@ def zero_points() -> Picture:
     drawing, panels = figure(3.8, rows=2, sharex=True)
     words = []
     for axes, symmetric in zip(panels, (True, False), strict=True):
-        values, *scales = hpclab.quantize(x, torch.int4, symmetric=symmetric)
+        values, *scales = hpclab.quantize(x, INT4, symmetric=symmetric)
         levels, used = hpclab.dequantize(nibbles, *scales), hpclab.dequantize(values, *scales)
         axes.hist(x, bins=60, color=SKY)
         for code, level in enumerate(levels):
