@@ -11,7 +11,7 @@ from hpclab.course.settings import meets
 from hpclab.ops.attention import hopper_forward
 from hpclab.runtime import watch
 from tests.ops.case import FLOATS, NAN, Make, check, leaves_of
-from tests.ops.cases.attention import FROM_THE_END, GQA, as_a_model_has_them, batched, heads
+from tests.ops.cases.attention import FROM_THE_END, GQA, as_a_model_has_them, batched, heads, packed
 from tests.ops.test_contract import assert_same_bits
 
 F32, F16, BF16 = FLOATS
@@ -91,6 +91,26 @@ def test_bad_offsets_fail_an_assertion(offsets, longest):
         varlen(x, x, x, good, bad, 9, longest)
 
 
+@pytest.mark.sanitize
+def test_three_consumers_on_packed_sequences(device, monkeypatch):
+    """Only large problems choose them. The first sequence's first tile is the short one."""
+    monkeypatch.setattr(hopper_forward, "choose", lambda _: hopper_forward.Tiling(3, 8))
+    case = packed("", [200, 0, 7], [260, 3, 5], size=64, lse=True, **FROM_THE_END, derivatives=0)
+    check(case, case.inputs(Make(BF16, device)))
+
+
+def test_a_third_consumer_is_for_long_sequences_with_heads_of_64():
+    def consumers(batch, tokens, size, **options):
+        x = torch.empty(batch, 32, tokens, size, dtype=BF16, device="meta")
+        with watch() as launches:
+            attend(x, x, x, **options)
+        return launches[-1].block[0] // 128 - 1
+
+    assert consumers(4, 4096, 64, is_causal=True) == consumers(32, 512, 64) == 3
+    assert consumers(4, 4096, 128) == consumers(32, 512, 64, is_causal=True) == 2
+    assert consumers(1, 512, 64) == consumers(128, 128, 64) == 2
+
+
 def test_heads_of_128_in_groups_of_unlike_size(device, monkeypatch):
     """Two of five heads fit the cache, and each block takes several jobs."""
     monkeypatch.setattr(hopper_forward, "_CACHED_BYTES", 2 * (2 * 130 * 256))
@@ -132,7 +152,7 @@ def random_problem(draw):
     options = draw.choice(({}, {"is_causal": True}, FROM_THE_END))
 
     def lengths(count):
-        return [draw.choice((1, 128, draw.randint(2, 200), draw.randint(2, 900))) for _ in count]
+        return [draw.choice((1, 128, draw.randint(2, 200), draw.randint(2, 1400))) for _ in count]
 
     def leaves(queries, keys, *batch):
         shapes = (queries, group * key_heads), (keys, key_heads), (keys, key_heads)

@@ -28,13 +28,23 @@ class Tiling:
     def queries(self) -> int:
         return 64 * self.consumers
 
-    def shared_memory(self, row_bytes: int) -> int:
-        """Queries, the ring, and the results. Three consumers take two stages of queries."""
-        return (self.consumers * self.queries + self.stages * _KEYS) * row_bytes
+    def shared_memory(self, size: int) -> int:
+        """The queries' stages, the results, and the ring."""
+        query_stages = 2 if size == 64 else 1
+        return ((query_stages + 1) * self.queries + self.stages * _KEYS) * 2 * size
 
 
 def choose(problem: Problem) -> Tiling:
-    return Tiling(2, 4) if problem.q.shape[3] == 128 else Tiling(3, 6)
+    """Heads of 64 have twice the softmax for their products, and a third consumer helps to hide it.
+
+    But its taller tile is wasted on few queries, and on a short causal sequence's diagonal.
+    """
+    q, (queries, keys) = problem.q, problem.longest
+    if q.shape[3] == 128:
+        return Tiling(2, 5)
+    rows = q.shape[:3].numel()
+    few = queries <= 256 or rows <= 128 * target_of(q.device).multiprocessors
+    return Tiling(2 if few or (problem.right is not None and keys <= 1024) else 3, 8)
 
 
 def launch(problem: Problem) -> None:
@@ -59,6 +69,6 @@ def run(problem: Problem, tiling: Tiling) -> None:
         blocks,
         128 * (tiling.consumers + 1),
         (*maps, rows_map(problem.out, 16), fields, together, taken),
-        tiling.shared_memory(row_bytes),
+        tiling.shared_memory(size),
         overlap=taken is not None,
     )

@@ -299,6 +299,13 @@ def on_either_kernel(target, size, dtype, **where):
         one("whole-tiles", heads(384, 384, size), **CAUSAL, **ON_GPU),
         one("waves", heads(1537, 1100, size, **several), **GQA, **ON_GPU),
         one("causal-waves", heads(1537, 1665, size, **several), **FROM_THE_END, **GQA, **ON_GPU),
+        one(
+            "three-consumers",
+            heads(400, 1100, size, batch=2, counts=(24, 3)),
+            **CAUSAL,
+            **GQA,
+            **ON_GPU,
+        ),
         many("long", [1025, 0, 128, 1, 511], [700, 5, 256, 0, 1000], **CAUSAL, **ON_GPU),
         many("short", [n % 23 for n in range(100)], **ON_GPU),
     ]

@@ -19,7 +19,7 @@ struct Block {
 
   // Two consumers have the registers to hold their queries, and free the tile at once.
   static constexpr bool HOLDS_QUERIES = CONSUMERS == 2;
-  static constexpr int QUERY_STAGES = HOLDS_QUERIES ? 1 : 2;
+  static constexpr int QUERY_STAGES = SIZE == 64 ? 2 : 1;
   static constexpr int NOTED_JOBS = 4;  // the producer is never more than three ahead
 
   using Queries = HeadTile<T, QUERIES, SIZE>;

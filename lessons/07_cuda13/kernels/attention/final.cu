@@ -1,6 +1,6 @@
 // Attention's forward pass on Hopper, for heads of 64 and 128, any lengths and any strides.
 //
-// It is step 5 with edges, and without a seam between jobs: a job's last product starts together
+// It is step 6 with edges, and without a seam between jobs: a job's last product starts together
 // with the next one's first, so its result is stored while another consumer multiplies. Queries
 // stay in registers where there is room, and results leave by TMA.
 //
@@ -11,19 +11,14 @@
 #include "producer.cuh"
 #include "softmax.cuh"
 #include "turns.cuh"
-#ifndef SPLIT
-#define SPLIT 8
-#endif
-#ifndef PASS
-#define PASS 0
-#endif
 
 namespace attention {
 
 template <class Block>
 struct Consumer {
   using T = typename Block::T;
-  static constexpr int KEYS = Block::KEYS, SIZE = Block::SIZE;
+  static constexpr int KEYS = Block::KEYS, SIZE = Block::SIZE, SLICES = KEYS / 16;
+  static constexpr int EARLY = SIZE == 128 ? 3 : SLICES;  // see `step`
 
   Block& block;
   Output<Block> output;
@@ -52,29 +47,7 @@ struct Consumer {
       bool keep = false;  // whether `sums` are this job's yet
       for (; tile > 0; keep = true) {
         --tile;
-#if SPLIT == 8
-        int v = start_sums(keep), k = start_scores();
-        turns.pass();
-        finish_sums<1>(v);
-        finish_scores(k);
-        softmax.guess(scores, weights);
-#else
-        int v = block.ring.acquire();
-        turns.take();
-        part<0, SPLIT>(v, keep);
-        int k = start_scores();
-        if (PASS) turns.pass();
-        part<SPLIT, 8>(v, true);
-        if (!PASS) turns.pass();
-        finish_scores<1>(k);
-        softmax.template guess<0, SPLIT>(scores, weights);
-        block.notes.stages.full[v].wait(block.ring.position.parity ^
-                                        (v >= block.ring.position.stage) ^
-                                        (softmax.added[0] + softmax.added[1] == 3.1e-37f));
-        finish_sums<0>(v);
-        softmax.template guess<SPLIT, 8>(scores, weights);
-#endif
-        softmax.settle(scores, weights, sums);
+        step(keep);
       }
       if (!Block::HOLDS_QUERIES) block.query_ring.release(query_stage);
 
@@ -112,22 +85,33 @@ struct Consumer {
     return true;
   }
 
-  template <int A, int B>
-  __device__ void part(int v, bool keep) {
-    if (A == 0) wgmma_begin(sums, weights);
-#pragma unroll
-    for (int i = A; i < B; ++i) {
-      spelling::wgmma<spelling::Types<T, T>, spelling::Transposes<2, true>>(
-          sums.items, weights.slices[i], block.tiles.stages[v].rows_descriptor(i), keep || i > 0);
+  // The last tile's weighted sums, and this tile's weights. The scores go between the EARLY slices
+  // of that product and the rest, so the first weights can be replaced while the rest still run.
+  __device__ void step(bool keep) {
+    int v = start_sums<EARLY>(keep), k = start_scores();
+    if constexpr (EARLY < SLICES) {
+      attention::start_sums<EARLY, SLICES>(sums, weights, block.tiles.stages[v]);
+      turns.pass();
+      finish_scores<1>(k);
+      softmax.template guess<0, EARLY>(scores, weights);
+      softmax.wait_behind_guess();
+      finish_sums<0>(v);
+      softmax.template guess<EARLY, SLICES>(scores, weights);
+    } else {
+      turns.pass();
+      finish_sums<1>(v);
+      finish_scores(k);
+      softmax.guess(scores, weights);
     }
-    wgmma_commit();
+    softmax.settle(scores, weights, sums);
   }
 
   // Each product's start returns its stage of the ring, and its finish frees that stage.
+  template <int END = SLICES>
   __device__ int start_sums(bool keep) {
     int v = block.ring.acquire();
     turns.take();
-    attention::start_sums(sums, weights, block.tiles.stages[v], keep);
+    attention::start_sums<0, END>(sums, weights, block.tiles.stages[v], keep);
     return v;
   }
 
@@ -165,7 +149,7 @@ template <class T, int SIZE, int CONSUMERS, int STAGES>
 __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
     hopper_forward(const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k,
                    const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap out,
-                   const __grid_constant__ Problem<T> problem, int together, int* taken) {
+                   const __grid_constant__ Problem<T> problem, int together, unsigned* taken) {
   using Shape = Block<T, SIZE, CONSUMERS, STAGES>;
   extern __shared__ __align__(1024) unsigned char tiles[];
   __shared__ typename Shape::Notes notes;

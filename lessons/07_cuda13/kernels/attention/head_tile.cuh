@@ -64,12 +64,13 @@ __device__ inline void start_scores(WarpgroupSums<KEYS>& scores, RegisterOperand
 }
 
 // Start `sums += weights @ v`, as a batch of its own. Without `keep`, the old sums are dropped.
-template <class T, int KEYS, int SIZE>
+// It may be a part of that product: the slices of 16 keys from BEGIN up to END.
+template <int BEGIN = 0, int END = 16, class T, int KEYS, int SIZE>
 __device__ inline void start_sums(WarpgroupSums<SIZE>& sums, RegisterOperand<T, KEYS>& weights,
                                   const HeadTile<T, KEYS, SIZE>& v, bool keep = true) {
-  wgmma_begin(sums, weights);
+  if constexpr (BEGIN == 0) wgmma_begin(sums, weights);
 #pragma unroll
-  for (int i = 0; i < weights.SLICES; ++i) {
+  for (int i = BEGIN; i < END && i < weights.SLICES; ++i) {
     spelling::wgmma<spelling::Types<T, T>, spelling::Transposes<2, true>>(
         sums.items, weights.slices[i], v.rows_descriptor(i), keep || i > 0);
   }

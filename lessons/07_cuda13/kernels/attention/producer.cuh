@@ -17,8 +17,10 @@ struct Producer {
   bool leads = threadIdx.x % WARP == 0;  // the lane that follows the rings, and talks to TMA
   int tails = 0;
 
+  static constexpr unsigned NEVER = 0xfffffff0u;  // a count at which atomicInc would start again
+
   // With `taken`, jobs are drawn from that counter. Without it, the blocks have equal shares.
-  __device__ void run(int together, int* taken) {
+  __device__ void run(int together, unsigned* taken) {
     Jobs<typename Block::T, Block::QUERIES, Block::KEYS> jobs{block.problem, together};
     if (block.problem.query_offsets) wait_for_previous_kernel();  // which checks them
     for (int number = blockIdx.x, count = 0;; ++count) {
@@ -27,7 +29,7 @@ struct Producer {
       if (job.tiles == 0) return;
       for (int tile = job.tiles - 1; tile >= 0; --tile) {
         load(k, job, tile);
-        if (tile == 0 && taken) number = draw(taken);  // as late as will not hold up the next job
+        if (taken && tile == min(job.tiles - 1, 2)) number = draw(taken);  // late, but in time
         load_values(job, tile);
       }
       number = __shfl_sync(ALL_LANES, number, 0) + gridDim.x;
@@ -35,9 +37,10 @@ struct Producer {
   }
 
  private:
-  __device__ int draw(int* taken) const {
+  // ptxas would shuffle the result of an atomicAdd at once, and so wait for it here.
+  __device__ int draw(unsigned* taken) const {
     wait_for_previous_kernel();  // which clears the counter
-    return leads ? atomicAdd(taken, 1) : 0;
+    return leads ? atomicInc(taken, NEVER) : 0;
   }
 
   // Tell the consumers of a job, and load its queries.

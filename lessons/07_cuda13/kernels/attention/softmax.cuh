@@ -49,18 +49,23 @@ struct GuessingSoftmax {
     }
   }
 
+  // Keep the next wait for the products behind the guesses so far. ptxas would lift a plain wait
+  // above them. It cannot lift one across a branch that needs their result.
+  __device__ void wait_behind_guess() const {
+    if (any_failed()) wgmma_wait<0>();
+  }
+
   // After the tile's last guess, while no product adds to `sums`. Only a row that failed moves, so
   // its bits do not depend on the rows beside it.
   template <int SIZE>
   __device__ void settle(Scores& scores, Weights& weights, WarpgroupSums<SIZE>& sums) {
-    bool failed[2] = {!(added[0] <= LIMIT), !(added[1] <= LIMIT)};
-    if (__any_sync(ALL_LANES, failed[0] || failed[1])) {
+    if (any_failed()) {
       float shrink[2];
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         float old = reference[r], top = fmaxf(old, largest(scores, r));
         unsigned row_lanes = 0xfu << threadIdx.x % WARP / 4 * 4;
-        if (__ballot_sync(ALL_LANES, failed[r]) & row_lanes) reference[r] = top;
+        if (__ballot_sync(ALL_LANES, failed(r)) & row_lanes) reference[r] = top;
         shrink[r] = exp2_approx((old - reference[r]) * factor);
         total[r] *= shrink[r];
       }
@@ -81,6 +86,9 @@ struct GuessingSoftmax {
   }
 
  private:
+  __device__ bool failed(int r) const { return !(added[r] <= LIMIT); }
+  __device__ bool any_failed() const { return __any_sync(ALL_LANES, failed(0) || failed(1)); }
+
   static __device__ float largest(const Scores& scores, int r) {
     float even = scores[2 * r], odd = scores[2 * r + 1];
 #pragma unroll
