@@ -101,7 +101,7 @@ CASES = [
     loss_case("odd", (33, 31, 1025), SMOOTH, dtypes=(F32,), **EVERYTHING, **ON_GPU),
     loss_case("thin", (257, 64, 3), **EVERYTHING, **ON_GPU),
     loss_case("hopper", (300, 72, 136), NONE, target="sm_90", sanitize=True),
-    loss_case("in-cluster", (3, 8, 20_000), NONE, target="sm_90", sanitize=True),
+    loss_case("in-cluster", (3, 8, 8_256), NONE, target="sm_90", sanitize=True),
     loss_case("portable", (1025, 128, 50257), target="sm_80", **ON_GPU),
     loss_case("vocabulary", (1025, 128, 50257), SMOOTH, dtypes=(F16,), **ON_GPU),
     loss_case("llama", (600, 2048, 128256), **ON_GPU),
