@@ -53,27 +53,26 @@ def timeline(
     )
 
 
-def schedule(blocks: int = 6, heads: int = 4, tiles: int = 6) -> Picture:
+def schedule(blocks: int = 4, heads: int = 4, tiles: int = 6) -> Picture:
     """Causal jobs on a small GPU. A job's length is the tiles of keys that it sees."""
-    in_order = [(head, tile + 1) for head in range(heads) for tile in range(tiles)]
+    in_order = heads * list(range(1, tiles + 1))
     shares = [in_order[block::blocks] for block in range(blocks)]
-    drawn: list[list[tuple[int, int]]] = [[] for _ in range(blocks)]
+    drawn: list[list[int]] = [[] for _ in range(blocks)]
     free = [(0, block) for block in range(blocks)]
-    for head, length in sorted(in_order, key=lambda job: -job[1]):
+    for length in sorted(in_order, reverse=True):
         time, block = heapq.heappop(free)
-        drawn[block].append((head, length))
+        drawn[block].append(length)
         heapq.heappush(free, (time + length, block))
 
     plans = {"equal shares, in order": shares, "from a counter, longest first": drawn}
-    drawing, panels = figure(2.9, columns=2, sharex=True, sharey=True)
+    drawing, panels = figure(2.4, columns=2, sharex=True, sharey=True)
     words = []
     for axes, (title, plan) in zip(panels, plans.items(), strict=True):
         for block, jobs in enumerate(plan):
-            ends = itertools.accumulate(length for _, length in jobs)
-            for (_, length), end in zip(jobs, ends, strict=True):
+            for length, end in zip(jobs, itertools.accumulate(jobs), strict=True):
                 axes.barh(block, length, 0.8, end - length, color=SKY, edgecolor="white")
                 axes.text(end - length / 2, block, length, ha="center", va="center", size=8)
-        last = max(sum(length for _, length in jobs) for jobs in plan)
+        last = max(map(sum, plan))
         axes.axvline(last, color=INK, linestyle="--", linewidth=1)
         words.append(f"{title}: ends at {last}")
         axes.set_title(words[-1], loc="left", fontsize=10)
