@@ -15,10 +15,10 @@ _LIBRARIES = re.compile(r"nvjet|cublas|cutlass|cudnn|xmma|flash::|fmha|gemv2|gem
 _TORCH = re.compile(r"\bat::|at_cuda_detail|softmax_warp_|^Mem(cpy|set)")
 # The first that matches. What none does moves or changes elements one by one.
 _FAMILIES = {
-    "attention": re.compile(r"attention|flash|fmha|sdpa", re.IGNORECASE),
+    "attention": re.compile(r"attention|flash|fmha|sdpa|dot_do_o|convert_dq", re.IGNORECASE),
     "convolution": re.compile(r"conv(?!ert)|fprop|pool|nhwc.*padding", re.IGNORECASE),
     "gemm": re.compile(r"gemm|gemv|matmul|nvjet|cublas|cutlass", re.IGNORECASE),
-    "reduction": re.compile(r"norm|reduce|merge_parts|softmax|nll_loss", re.IGNORECASE),
+    "reduction": re.compile(r"norm|bn_fw|reduce|merge_parts|softmax|nll_loss", re.IGNORECASE),
 }
 FAMILIES = ("gemm", "convolution", "attention", "reduction", "elementwise")
 
