@@ -49,10 +49,11 @@ def gather(label, dim, inputs, **options):
 
 def scatter_add(label, dim, inputs, **options):
     def reference(x, index, src):
-        """Torch has no gradient for a `src` that is larger than the index, and its autocast
-        promotes only on a GPU."""
+        """Torch has no gradient for a `src` that is larger than the index. On a GPU alone, its
+        autocast promotes, and its deterministic path refuses a 0-d tensor."""
         x = x.to(torch.promote_types(x.dtype, src.dtype))
-        return torch.scatter_add(x, dim, index, src[tuple(map(slice, index.shape))])
+        start, index, src = torch.atleast_1d(x, index, src[tuple(map(slice, index.shape))])
+        return torch.scatter_add(start, dim, index, src).view(x.shape)
 
     def operator(x, index, src):
         return hpclab.scatter_add(x, dim, index, src)
