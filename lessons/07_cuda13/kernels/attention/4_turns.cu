@@ -3,7 +3,7 @@
 // If both start their products at once, they share the Tensor Cores, and then both take their
 // softmax while the Tensor Cores have little to do. Two named barriers put one's products behind
 // the other's, so that one multiplies while the other weighs (FlashAttention-3's ping-pong).
-// Two consumers tend to fall into that order by themselves, so expect little until step 6.
+// Two consumers tend to fall into that order by themselves, so it gains little here. Three do not.
 //
 // Block: two consumer warpgroups, each with 64 queries, and a producer. Grid: as in step 1.
 // Needs: sm_90a

@@ -3,7 +3,7 @@
 // The softmax now takes as long as the products, and a fifth of its instructions only find out
 // that the maximum need not move. `GuessingSoftmax` skips them, and checks the weights' sum
 // instead. It keeps the scores for a second try, so it rounds straight into the weights, which the
-// last product must have read by then. Step 3's overlap goes, and the turns alone hide the softmax.
+// last product must have read by then. Step 3's overlap goes: the other consumer hides the softmax.
 //
 // Block and grid: as in step 5.
 // Needs: sm_90a
