@@ -15,7 +15,7 @@ from hpclab.runtime.replay import replayed
 
 _SOURCE = "01_elementwise/kernels/rope/final.cu"
 _THREADS = 256
-_MOST_HEADS = 4  # of a thread
+_MOST_HEADS = 2  # of a thread
 _LARGEST_HEAD = 2**30
 
 

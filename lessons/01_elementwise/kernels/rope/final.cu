@@ -1,7 +1,7 @@
 // Rotary position embedding, forward and backward, in one pass.
 //
 // An output needs two inputs, so a thread holds two packs of a head: one from each half. The tables
-// are the same for every head, so it takes the same packs of a few heads and loads them only once.
+// are the same for every head, so it takes the same packs of two heads and loads them only once.
 //
 // Block: 256 threads. Grid: enough threads for the output, numbered in the order of its memory.
 #include <hpclab/layout.cuh>
@@ -13,7 +13,7 @@ namespace rope {
 
 using namespace hpclab;
 
-constexpr int MOST_HEADS = 4;  // of a thread
+constexpr int MOST_HEADS = 2;  // of a thread
 
 // The threads lie in three dimensions (sequences, tokens and sets of heads, in some order), and
 // then side by side along a head.
