@@ -1,6 +1,6 @@
 // Attention's backward pass on Hopper, for heads of 64 and 128, any lengths and any strides.
 //
-// It is the last step with edges, groups of heads and packed sequences. A block stays on its SM and
+// It is step 2 with edges, groups of heads and packed sequences. A block stays on its SM and
 // takes job after job, so the next keys load while the last gradients are stored. around.cu runs
 // before and after. The five products and their layout follow FlashAttention-3 (Shah et al., 2024).
 //
@@ -76,18 +76,19 @@ struct Owner {
 
       pin(index);  // or the descriptors of k and v are kept through the loop, and spill
       WarpgroupSums<QUERIES> p, dp;
+      OwnValues<QUERIES> lses(statistics.lse);
       start_scores(p, block.k, 64 * index, q);
       start_scores(dp, block.v, 64 * index, dout);
       wgmma_wait<1>();
       p.pin();
-      statistics.for_each(statistics.lse, [&](int i, float lse) {
+      lses.for_each([&](int i, float lse) {
         p[i] = exp2_approx((__fmul_rn(p[i], problem.scale) - lse) * LOG2_E);
       });
+      OwnValues<QUERIES> deltas(statistics.delta);
       // Here, the branch also keeps ptxas from lifting the wait for dp above the exponentials.
       if (tile < masked_tiles) mask(p, sequence, job.first_key + 64 * index, tile * QUERIES);
       wgmma_wait(dp);
-      statistics.for_each(statistics.delta,
-                          [&](int i, float delta) { dp[i] = p[i] * (dp[i] - delta); });
+      deltas.for_each([&](int i, float delta) { dp[i] = p[i] * (dp[i] - delta); });
 
       RegisterOperand<T, QUERIES> weights, ds;
       weights.round(p);
@@ -95,18 +96,22 @@ struct Owner {
       block.ds_ring.await_empty(written);
       write_rows(block.ds[written.stage], ds);
       start_sums(dv, weights, dout);
-      publish_shared_writes();
-      block.ds_ring.hand_over(written);
-      written.advance();
 
+      // The other owner needs this ds a step later, so its fence waits until all has been started.
+      auto hand_over = [&] {
+        publish_shared_writes();
+        block.ds_ring.hand_over(written);
+      };
       if (step == 0) {
         start_sums(dk, ds, q);
+        hand_over();
         wgmma_wait<0>();
       } else {
         WarpgroupSums<64> share;
         block.ds_ring.await_full(read);
         start_dq(share, block.ds[read.stage], block.k, index);
         start_sums(dk, ds, q);
+        hand_over();
         wgmma_wait<1>();
         share.pin();
         add_dq(share);
@@ -114,6 +119,7 @@ struct Owner {
       }
       block.stage_ring.release(at);
       at.advance();
+      written.advance();
       if (++tile == end) tile = begin;
     }
     dk.pin(), dv.pin();

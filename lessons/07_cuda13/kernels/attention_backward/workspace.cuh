@@ -18,13 +18,32 @@ struct alignas(16) Statistics {
   static __device__ int place(int query) {
     return query / 16 * 16 + query % 8 / 2 * 4 + query % 16 / 8 * 2 + query % 2;
   }
+};
 
-  // Call `update(i, value)` for each of a thread's transposed scores, with the value of its query.
+// A thread's values of one statistic. Shared memory is slow to answer while wgmma reads it, so as
+// many as the registers can spare are asked for at once, well before `for_each` needs them.
+template <int QUERIES>
+struct OwnValues {
+  static constexpr int EARLY = 4;
+
+  const float (&values)[QUERIES];
+  Pack<float> early[EARLY];
+
+  __device__ explicit OwnValues(const float (&values)[QUERIES]) : values(values) {
+#pragma unroll
+    for (int slice = 0; slice < EARLY; ++slice) early[slice] = load(slice);
+  }
+
+  __device__ Pack<float> load(int slice) const {
+    return Pack<float>::load(&values[16 * slice + threadIdx.x % 4 * 4]);
+  }
+
+  // Call `update(i, value)` for each of the thread's transposed scores, with its query's value.
   template <class Update>
-  static __device__ void for_each(const float (&values)[QUERIES], Update update) {
+  __device__ void for_each(Update update) const {
 #pragma unroll
     for (int slice = 0; slice < QUERIES / 16; ++slice) {
-      auto four = Pack<float>::load(&values[16 * slice + threadIdx.x % 4 * 4]);
+      Pack<float> four = slice < EARLY ? early[slice] : load(slice);
 #pragma unroll
       for (int i = 0; i < 8; ++i) update(8 * slice + i, four[i / 4 * 2 + i % 2]);
     }
