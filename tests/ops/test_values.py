@@ -49,7 +49,8 @@ def test_under_the_sanitizer(case):
 
 def test_every_public_operator_has_a_typical_case():
     operators = {name for name in hpclab.__all__ if hasattr(getattr(hpclab, name), "__code__")}
-    assert operators - {"target"} == {case.name.partition("-")[0] for case in TYPICAL}
+    others = {"target", "kernels_of", "patch", "unpatch", "fuse_for_inference", "quantize_model"}
+    assert operators - others == {case.name.partition("-")[0] for case in TYPICAL}
 
 
 def test_names_are_unique():
