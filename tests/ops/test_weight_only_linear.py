@@ -41,6 +41,16 @@ def test_the_tilings_of_a_large_gpu(m, n, k):
 
 
 @pytest.mark.gpu
+@pytest.mark.large
+def test_weights_past_two_billion_bytes():
+    case = layer("", 1, 64, 8192)
+    x, *few = case.inputs(Make(torch.bfloat16, "cuda"))
+    many = [each.repeat(8200, *[1] * (each.dim() - 1)) for each in few]
+    y = case.operator(x, *many).view(8200, 64)
+    assert many[0].nbytes > 2**31 and y.any() and (y == y[0]).all()
+
+
+@pytest.mark.gpu
 def test_it_waits_for_the_kernel_before_it():
     """It starts early, and here its input is the last call's result."""
     x, weight, scale, _ = operands(1, 2048, 2048)(Make(torch.bfloat16, "cuda"))

@@ -12,7 +12,7 @@ from hpclab.ops.layout import PACK_BYTES, ceil_div, power_of_two
 from hpclab.runtime import Target, target_of
 
 SOURCE = "06_quantization/kernels/w4a16/final.cu"
-_SIZES = struct.Struct("<8i")
+_SIZES = struct.Struct("<3i3I")
 _NULL = bytes(8)
 _DEPTH = 128  # the values of k that a warp takes from a stage
 _SPANS = (128, 64, 32)
@@ -39,7 +39,7 @@ class Tiling:
     warps_k: int
     tiles_n: int
     rows: int
-    stages: int
+    stages: int = 3
     blocks: int = 1
 
     @property
@@ -80,14 +80,18 @@ def serves(x: Tensor, weight: Tensor, scale: Tensor, group_size: int) -> bool:
 def choose(m: int, n: int, k: int, format: Format, target: Target) -> Tiling:
     """Every block reads all of x, so the more rows it has, the fewer and wider the blocks."""
     rows = 1 if m == 1 else min(max(power_of_two(m), 8), 64)
-    share = ceil_div(n * ceil_div(m, 64), 16 * target.multiprocessors)  # an SM's tiles of outputs
-    if m <= 2:
-        tiling = Tiling(1, 8 if share <= 2 and k >= 4096 else 4, 1 if share <= 7 else 2, rows, 3, 4)
+    share = ceil_div(n * ceil_div(m, rows), 16 * target.multiprocessors)  # an SM's tiles of outputs
+    if m == 1 and share == 1:  # a block is all that its SM has, so it needs many warps
+        tiling = Tiling(1, 16, 1, rows, blocks=2) if k >= 8192 else Tiling(1, 8, 1, rows, blocks=4)
+    elif m == 1:
+        tiling = Tiling(1, 4, 2, rows, blocks=4)
+    elif m <= 16 and share <= 8:
+        tiling = Tiling(1, 8 if share <= 2 else 4, share, rows)
     elif m <= 16:
-        tiling = Tiling(1, 8 if share <= 2 else 4, min(share, 8), rows, 3)
+        tiling = Tiling(1, 4, 4, rows, blocks=2)
     else:
         warps_n = min(ceil_div(share, 2), 4)
-        tiling = Tiling(warps_n, 2 if warps_n > 2 else 4, min(share, 2), rows, 3)
+        tiling = Tiling(warps_n, 2 if warps_n > 2 else 4, min(share, 2), rows)
     while tiling.shared_bytes(m, format) > target.shared_memory:
         tiling = _smaller(tiling)
     return tiling
@@ -111,8 +115,6 @@ def launch(
     zero_point: Tensor | None,
     bias: Tensor | None,
     group_size: int,
-    tiling: Tiling | None = None,
-    knobs: tuple[int, int, int] = (256, 0, 2),
 ) -> None:
     """All the tensors are contiguous and aligned, `x` is [m, k], and `serves` accepts them."""
     (m, k), n = x.shape, len(weight)
@@ -121,16 +123,19 @@ def launch(
     format = Format(
         4 if weight.dtype == torch.uint8 else 8, scale.dtype, span, zero_point is not None
     )
-    tiling = tiling or choose(m, n, k, format, target_of(x.device))
+    target = target_of(x.device)
+    tiling = choose(m, n, k, format, target)
+    blocks = ceil_div(m, tiling.rows) * ceil_div(n, tiling.outputs)
+    shared = tiling.shared_bytes(m, format)
+    if tiling.tiles_n > 2 and tiling.blocks == 1:
+        # If two of these fitted an SM, an early start would put both on one that lies idle.
+        shared = max(shared, target.shared_memory // 2 + 1024)
+    lead = 1 if blocks > 2 * target.multiprocessors else 2
+    per_group = ceil_div(1 << 32, group_size) if group_size < k else 0
+    pointers = [_NULL if t is None else t for t in (x, weight, scale, zero_point, bias, out)]
+    problem = *pointers, _SIZES.pack(m, n, k, per_group, scale.numel() // n, lead)
     codes = instance("w4a16::Format", *astuple(format))
     tile = instance("w4a16::Tiling", *astuple(tiling))
-    pointers = [_NULL if t is None else t for t in (x, weight, scale, zero_point, bias, out)]
-    per_group = ceil_div(1 << 32, group_size) if group_size < k else 0
-    sizes = _SIZES.pack(m, n, k, per_group, scale.numel() // n, *knobs)
     kernel(SOURCE, "w4a16::multiply", x.dtype, codes, tile)(
-        ceil_div(m, tiling.rows) * ceil_div(n, tiling.outputs),
-        32 * tiling.warps_n * tiling.warps_k,
-        ((*pointers, sizes),),
-        shared_mem=tiling.shared_bytes(m, format),
-        overlap=True,
+        blocks, 32 * tiling.warps_n * tiling.warps_k, (problem,), shared_mem=shared, overlap=True
     )

@@ -2,9 +2,10 @@
 //
 // A warp still waits for each group before it asks for the next. With `cp.async` it keeps two more
 // on their way. x and the scales come with the weights: one plain load in the loop would make the
-// warp wait for memory in every turn again. Each warp has its own ring, so no block waits as one.
+// warp wait for memory in every turn again. Each has its own ring, and needs no barrier.
 //
 // Block: 4 warps, for 16 elements of y. packs is [n / 16][k / 64][lane], of four words each.
+#include <hpclab/async_copy.cuh>
 #include <hpclab/mma_instruction.cuh>
 #include <hpclab/reduce.cuh>
 #include <hpclab/shared_address.cuh>

@@ -26,8 +26,7 @@ struct Problem {
   int m, n, k;
   unsigned per_group;  // 2^32 / a group's size, rounded up, or 0 if a row is one group
   unsigned groups;     // of a row, or 0 if all rows share one scale
-  unsigned ahead;      // how far the L2 cache is asked to run before the ring, in bytes of a row
-  int rolling, lead;
+  unsigned lead;       // how many stages before its end a block lets the next kernel start
 
   // Where the scale of a weight lies.
   __device__ unsigned group(unsigned output, unsigned k) const {
@@ -43,7 +42,8 @@ struct Format {
   static constexpr bool ZERO_POINTS = ZERO_POINTS_;
 };
 
-// A warp multiplies TILES_N tiles of 16 outputs by up to M rows of x, in tiles of 8.
+// A warp multiplies TILES_N tiles of 16 outputs by up to M rows of x, in tiles of 8. An SM has the
+// registers for BLOCKS blocks.
 template <int WARPS_N_, int WARPS_K_, int TILES_N_, int M_, int STAGES_, int BLOCKS_>
 struct Tiling {
   static constexpr int WARPS_N = WARPS_N_, WARPS_K = WARPS_K_, STAGES = STAGES_, BLOCKS = BLOCKS_;
@@ -120,40 +120,11 @@ class Copier {
     pin(x_to = Layout::x(row, column));
   }
 
-  // Fetch the block's scales and the start of its rows of weights into the L2 cache.
+  // Fetch the first stage's weights, a line at a time, and all the block's scales into the L2
+  // cache. Any more would hold up the copies, which queue behind these requests.
   __device__ void prefetch() const {
-#pragma unroll 1
-    for (unsigned byte = 0; byte < problem.ahead; byte += 16 * PACKS) {
-      prefetch_weights(byte);
-      if (byte == 0) prefetch_scales();
-    }
-  }
-
-  // Start the copies of the next stage, which begins at `k`, to a shared address, and close their
-  // group.
-  __device__ void fill(unsigned stage, unsigned k) {
-    if (k < problem.k) {
-      copy_weights(stage, k / 8 * BITS);
-      copy_x(stage, k);
-      copy_groups<sizeof(typename Codes::Scale)>(stage, problem.scales, k);
-      if (Codes::ZERO_POINTS) copy_groups<1>(stage + Layout::SCALE_BYTES, problem.zero_points, k);
-      pin(weights += 16 * PACKS), pin(x += Tile::K);
-      if (k < problem.rolling) prefetch_weights(k / 8 * BITS + problem.ahead);
-    }
-    commit_copies();
-  }
-
- private:
-  // Whether this thread's pack i of the weights from `byte` on exists.
-  __device__ bool has_pack(int i, unsigned byte) const {
-    return threadIdx.x / PACKS + i * DOWN < part.outputs &&
-           byte + threadIdx.x % PACKS * 16 < row_bytes;
-  }
-
-  // One request fetches a whole line of 128 bytes.
-  __device__ void prefetch_weights(unsigned byte) const {
-    constexpr int LINES = PACKS >= 8 ? PACKS / 8 : 1;
-    byte += threadIdx.x % LINES * 128;
+    constexpr int LINES = PACKS / 8;
+    unsigned byte = threadIdx.x % LINES * 128;
 #pragma unroll
     for (int top = 0; top < Tile::N; top += Tile::THREADS / LINES) {
       unsigned output = top + threadIdx.x / LINES;
@@ -161,23 +132,35 @@ class Copier {
         prefetch_to_l2(problem.weights + size_t(part.first_output + output) * row_bytes + byte);
       }
     }
-  }
-
-  __device__ void prefetch_scales() const {
-    unsigned first = problem.group(part.first_output, 0),
-             end = first + part.outputs * problem.groups;
+    unsigned first = problem.group(part.first_output, 0), count = part.outputs * problem.groups;
 #pragma unroll 1
-    for (unsigned i = first + 8 * threadIdx.x; i < end; i += 8 * Tile::THREADS) {
-      prefetch_to_l2(problem.scales + i * sizeof(typename Codes::Scale));
-      if (Codes::ZERO_POINTS) prefetch_to_l2(problem.zero_points + i);
+    for (unsigned i = 8 * threadIdx.x; i < count; i += 8 * Tile::THREADS) {
+      prefetch_to_l2(problem.scales + (first + i) * sizeof(typename Codes::Scale));
+      if (Codes::ZERO_POINTS) prefetch_to_l2(problem.zero_points + (first + i));
     }
   }
 
-  __device__ void copy_weights(unsigned stage, unsigned byte) const {
+  // Start the copies of the next stage, which begins at `k`, to a shared address, and close their
+  // group.
+  __device__ void fill(unsigned stage, unsigned k) {
+    if (k < problem.k) {
+      copy_weights(stage, k);
+      copy_x(stage, k);
+      copy_groups<sizeof(typename Codes::Scale)>(stage, problem.scales, k);
+      if (Codes::ZERO_POINTS) copy_groups<1>(stage + Layout::SCALE_BYTES, problem.zero_points, k);
+      pin(weights += 16 * PACKS), pin(x += Tile::K);
+    }
+    commit_copies();
+  }
+
+ private:
+  __device__ void copy_weights(unsigned stage, unsigned k) const {
+    bool inside = k / 8 * BITS + threadIdx.x % PACKS * 16 < row_bytes;
 #pragma unroll
     for (int i = 0; i < Tile::N / DOWN; ++i) {
       unsigned to = weights_to[i % SWIZZLES] + (i - i % SWIZZLES) * DOWN * PACKS * 16;
-      copy_async(stage + to, weights + i * DOWN * row_bytes, has_pack(i, byte));
+      bool exists = threadIdx.x / PACKS + i * DOWN < part.outputs;
+      copy_async(stage + to, weights + i * DOWN * row_bytes, exists && inside);
     }
   }
 
