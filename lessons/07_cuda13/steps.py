@@ -5,7 +5,7 @@ from hpclab.course import Ladder, Study
 from .ladders.attention import ATTENTION, ATTENTION_LENGTHS, ATTENTION_TIMELINE
 from .ladders.attention_backward import ATTENTION_BACKWARD
 from .ladders.cluster import CLUSTER_SOFTMAX, CLUSTER_WIDTHS
-from .ladders.convolution import CONVOLUTION, RESNET_LAYERS
+from .ladders.convolution import CONVOLUTION, RESNET_GRADIENTS, RESNET_LAYERS
 from .ladders.decoding import LLAMA_DECODING
 from .ladders.fp8 import ACCUMULATOR, FP8, SCALES
 from .ladders.gemm import GEMM, TIMELINE
@@ -37,6 +37,7 @@ STUDIES: list[Study] = [
     ATTENTION_TIMELINE,
     ATTENTION_LENGTHS,
     RESNET_LAYERS,
+    RESNET_GRADIENTS,
     LLAMA_DECODING,
     LLAMA_TRAINING,
     RESNET,

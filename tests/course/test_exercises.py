@@ -82,6 +82,11 @@ PROMISED = {
         "const __grid_constant__ TensorMap v, float* out, int tiles",
         "race: an accumulator is used",
     ),
+    "nine_taps": (
+        "const __grid_constant__ TensorMap x, const float* w, float* y, int pixels, int rows, "
+        "int cols, int stride, int padding, int dilation",
+        "deadlock",
+    ),
     "scaled_tile": (
         "const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, "
         "const float* a_scales, const float* b_scales, float* c, int n, int k",

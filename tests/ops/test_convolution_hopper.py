@@ -125,6 +125,17 @@ def test_a_cluster_shares_windows_and_a_residual_takes_two_stages(device, monkey
     check_tiling(Tiling(192, 128, 1, 2, slots=1), 14, device, monkeypatch, cases.FORWARD)
 
 
+@pytest.mark.parametrize("filters", [64, 192], ids=["the same filters", "other filters"])
+def test_later_tiles_find_their_filters_in_the_ring(filters, device, monkeypatch):
+    """Three tiles across do not divide the emulator's SMs, so there a block's filters change."""
+    monkeypatch.setattr(hopper_windows, "choose", lambda *_: Tiling(64, 64))
+    images = 14 if device.type == "cpu" else 500
+    row = cases.conv2d(
+        "", cases.layer(images, 256, filters, (8, 8), (1, 1), view=nhwc), case=cases.FORWARD
+    )
+    check(row, row.inputs(Make(BF16, device)))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("tiling", hopper_windows.TILINGS, ids=lambda each: each.name)
 def test_every_tiling(tiling, monkeypatch):

@@ -53,8 +53,7 @@ def _fills_patches(problem: Problem) -> bool:
 def run_on_patches(problem: Problem) -> None:
     tiles = problem.images, problem.y.outputs // _SIDE, problem.x.outputs // _SIDE
     count, chunks = math.prod(tiles), hopper_walk.chunks_of(problem)
-    groups = ceil_div(problem.filters, CHUNK)
-    room = target_of(problem.out.device).multiprocessors // (chunks * groups)
+    room = target_of(problem.out.device).multiprocessors // chunks
     parts = max(min(room, count // _FEWEST_TILES), 1)
     partials = splits.workspace(problem, parts, chunks * CHUNK)
     maps = [
@@ -64,7 +63,7 @@ def run_on_patches(problem: Problem) -> None:
     sizes = count, problem.y.padding, problem.x.padding, problem.filters
     multiply = kernel(PATCH_SOURCE, "hopper::patch_gradient", problem.out.dtype)
     args = *maps, partials, box(tiles), *sizes
-    multiply((parts, chunks, groups), _PATCH_THREADS, args, _PATCH_SHARED, overlap=True)
+    multiply((parts, chunks), _PATCH_THREADS, args, _PATCH_SHARED, overlap=True)
     _finish(problem, partials)
 
 

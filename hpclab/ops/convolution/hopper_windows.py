@@ -18,7 +18,6 @@ SOURCE = f"{KERNELS}/windows.cu"
 _ALL = 2**31 - 1
 _CLUSTER_START = 500  # cycles
 _SPEEDS = {64: 0.8, 128: 0.96, 256: 1.0}  # of a wgmma, by its width
-RESIDENT, AHEAD = [True], [0, 0]
 
 # An image's side is often 7 times a power of two, and then 192 pixels fill an H100's last wave.
 # With one parcel for each warp, they have room for a fifth stage.
@@ -67,6 +66,13 @@ def _residual_stages(tiling: Tiling) -> int:
     return ceil_div(tiling.columns // CHUNK, (tiling.rows + tiling.columns) // tiling.rows)
 
 
+def _first_loads(tiling: Tiling, filters: int, stages: int, multiprocessors: int) -> int:
+    """How many of a block's tiles load filters: a lap of the ring, if every lap needs the same."""
+    same_filters = multiprocessors // tiling.cluster % tiling.jobs(1, filters) == 0
+    whole_tiles = stages > 0 and tiling.stages % stages == 0
+    return tiling.stages // stages if same_filters and whole_tiles else _ALL
+
+
 def _run_phase(
     problem: Problem,
     images: Tensor,
@@ -81,14 +87,7 @@ def _run_phase(
     multiprocessors = target_of(images.device).multiprocessors
     tiling = choose(pixels, problem.filters, steps, multiprocessors)
     stages = steps + has_residual * _residual_stages(tiling)
-    across = tiling.jobs(1, problem.filters)
-    keeps_filters = (
-        RESIDENT[0]
-        and stages
-        and not tiling.stages % stages
-        and not multiprocessors // tiling.cluster % across
-    )
-    first_loads = tiling.stages // stages if keeps_filters else _ALL
+    first_loads = _first_loads(tiling, problem.filters, stages, multiprocessors)
 
     windows = hopper_walk.windows_map(images, tiling.rows // tiling.cluster_columns, y, x)
     taps, major = tiling.b_map(filters)
@@ -97,11 +96,9 @@ def _run_phase(
         for each, rows in zip(results, (16, 16, tiling.rows), strict=True)
     ]
     flags = has_residual, problem.before is not None, beside
-    lines = min(AHEAD[0], images.nbytes) // LINE if images.is_contiguous() else 0
     layer = (
         bytes(8) if problem.bias is None else problem.bias,
-        images,
-        struct.pack("<9i4x", lines, AHEAD[1], pixels, problem.filters, stages, first_loads, *flags),
+        struct.pack("<7i4x", pixels, problem.filters, stages, first_loads, *flags),
     )
     template = tiling.name, images.dtype, major, problem.activation_name
     tiling.launch(

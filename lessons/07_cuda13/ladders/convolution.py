@@ -1,7 +1,7 @@
 """The Hopper convolution's ladder and yardsticks, and ResNet-50's layers beside cuDNN."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -126,8 +126,8 @@ def with_gradient(work: Work, stride: int, device: torch.device) -> tuple[Tensor
     return x, w, LAYERS.random((images, filters, *[side // stride] * 2), device, x.dtype, True)
 
 
-def resnet50(lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
-    """Each pass of every distinct layer beside cuDNN: bfloat16, NHWC, 128 images.
+def resnet50(names: Sequence[str], lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
+    """These passes of every distinct layer beside cuDNN: bfloat16, NHWC, 128 images.
 
     The stem runs on lesson 04's kernels, and its input needs no gradient.
     """
@@ -139,23 +139,24 @@ def resnet50(lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
         inputs = make()
         sizes = {"channels": channels, "filters": filters, "side": side, "taps": taps}
         costs = {"flops": work.flops(*inputs), "bytes": work.bytes()}
-        for name, rivals in passes(taps, stride).items():
+        for name in names:
+            rivals = passes(taps, stride)[name]
             if channels == 3 and name == "data gradient":
                 continue
             with watch() as launches:
                 ours, theirs = (rival(*inputs).float() for rival in rivals.values())
-            torch.testing.assert_close(ours, theirs, rtol=0.02, atol=0.04 * theirs.std().item())
+            error = float((ours - theirs).norm() / theirs.norm())
+            assert error < 2**-6, f"the {name} of {sizes} differs from cuDNN's by {error:.2g}"
             kernels = sorted({launch.kernel.name for launch in launches})
             facts = {**sizes, "stride": stride, "count": count, "pass": name, **costs}
             rows.append(facts | {"kernels": kernels, "us": studies.times(rivals, make)})
     return rows
 
 
-RESNET_LAYERS = Study(
-    "resnet_layers",
-    resnet50,
-    [
-        f"convolution/{name}.cu"
-        for name in ("final", "windows", "weight_gradient", "patch_gradient")
-    ],
+FILES = [
+    f"convolution/{name}.cu" for name in ("final", "windows", "weight_gradient", "patch_gradient")
+]
+RESNET_LAYERS = Study("resnet_layers", functools.partial(resnet50, ["forward"]), FILES[:2])
+RESNET_GRADIENTS = Study(
+    "resnet_gradients", functools.partial(resnet50, ["data gradient", "weight gradient"]), FILES
 )

@@ -75,7 +75,7 @@ def _speed(row: Mapping[str, Any]) -> float:
 
 
 def layers(findings: Findings, origin: str) -> Picture:
-    """The study `resnet_layers`."""
+    """The rows of the studies `resnet_layers` and `resnet_gradients`, in one list."""
     labels = list(dict.fromkeys(map(_label, findings)))
     drawing, axes = figure(6.6, origin=origin)
     axes.axvline(1, color=INK, linewidth=1)
@@ -102,7 +102,7 @@ def layers(findings: Findings, origin: str) -> Picture:
 
 
 def means(findings: Findings, origin: str) -> Table:
-    """The same study. A mean counts each distinct layer once, and a time as the network has it."""
+    """The same rows. A mean counts each distinct layer once, and a time as the network has it."""
     rows: list[list[str | float]] = []
     for name in PASSES:
         every = [each for each in findings if each["pass"] == name]

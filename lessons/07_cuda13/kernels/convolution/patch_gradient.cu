@@ -1,12 +1,12 @@
 // The weight gradient of a 3x3 layer, from patches: step 2's idea, with the pixels as K.
 //
-// A block sums all nine taps of 64 filters and 64 channels, over its share of the 8x8 tiles. A row
-// of three taps is one wgmma that is 192 wide, since B's three slabs may overlap: each is the same
-// pixels, one line further on. The images are whole tiles, so no pixel meets a zero that it should
-// not, which would turn an infinity into NaN.
+// A block sums all nine taps of up to 64 filters and 64 channels, over its share of the 8x8 tiles.
+// A row of three taps is one wgmma that is 192 wide, since B's three slabs may overlap: each is the
+// same pixels, one line further on. The images are whole tiles, so no pixel meets a zero that it
+// should not, which would turn an infinity into NaN.
 //
 // Block: a consumer warpgroup for each row of taps, and a producer warp. Grid: parts of the tiles,
-// by chunks of channels, by groups of filters.
+// by chunks of channels.
 // Needs: sm_90a
 #include <hpclab/dependent_launch.cuh>
 #include <hpclab/pipeline.cuh>
@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP + 32, 1)
   ring.init(3 * 4);
   wait_for_previous_kernel();
   let_next_kernel_start();
-  int warpgroup = warpgroup_index(), channel = blockIdx.y * CHUNK, filter = blockIdx.z * CHUNK;
+  int warpgroup = warpgroup_index(), channel = blockIdx.y * CHUNK;
 
   if (warpgroup == 3) {
     if (threadIdx.x % 32 != 0) return;
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP + 32, 1)
       auto tile = tiles.position(index);
       int x = tile.at[2] * SIDE, y = tile.at[1] * SIDE, image = tile.at[0];
       auto load = [&](Stage& stage, Mbarrier& full) {
-        load_box(&stage.gradient, gradient, full, filter, x, y, image);
+        load_box(&stage.gradient, gradient, full, 0, x, y, image);
         load_box(&stage.patch, images, full, channel, x - padding_x, y - padding_y, image);
       };
       ring.produce(load, sizeof(Stage::gradient) + Patch<T, SIDE>::BYTES);
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP + 32, 1)
   long long channels = gridDim.y * CHUNK;
 #pragma unroll
   for (int i = 0; i < sums.COUNT; i += 2) {
-    int row = filter + sums.row(i), tap = 3 * warpgroup + i / (CHUNK / 2);
+    int row = sums.row(i), tap = 3 * warpgroup + i / (CHUNK / 2);
     float* to = partials + (((long long)blockIdx.x * filters + row) * 9 + tap) * channels + channel;
     if (row < filters)
       Pack<float, 2>{sums[i], sums[i + 1]}.store(to + sums.column(i % (CHUNK / 2)));

@@ -27,8 +27,6 @@ struct Residual {
 template <class T>
 struct Layer {
   const T* bias;  // or null
-  const char* input;
-  int lines_ahead, late;
   int pixels, filters;
   int stages;       // for each tile, with the residual's
   int first_loads;  // of a block's tiles, so many load filters: see `load_operands`
@@ -139,14 +137,6 @@ __global__ void __launch_bounds__(Tiles::THREADS, 1) __cluster_dims__(Tiles::CLU
                      const __grid_constant__ TensorMap residual, const __grid_constant__ Walk walk,
                      Layer<T> layer) {
   using Worker = Block<Tiles, T, T, Major::K, FILTERS_MAJOR, T>;
-  auto fetch_ahead = [&](int threads) {
-    for (int i = blockIdx.x * threads + threadIdx.x; i < layer.lines_ahead;
-         i += gridDim.x * threads) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(layer.input + 128ll * i));
-    }
-  };
-  if (!layer.late) fetch_ahead(Tiles::THREADS);
-  bool late = layer.late;
   auto produce = [&](typename Worker::Ring& ring, AlongTheFilters<Tiles>& schedule) {
     Job job;
     for (int done = 0; schedule.next(job); ++done) {
@@ -158,11 +148,6 @@ __global__ void __launch_bounds__(Tiles::THREADS, 1) __cluster_dims__(Tiles::CLU
   };
 
   auto consume = [&](Worker& block, Job job) {
-    if (late) {
-      block.ring.barriers.full[0].wait(0);
-      fetch_ahead(Tiles::THREADS - WARPGROUP);
-      late = false;
-    }
     ColumnValues<T, Tiles::COLUMNS> bias;
     if (layer.bias) bias.load(layer.bias, 1, job.column, layer.filters);
     if (layer.has_residual) job.k_end -= Residual<Tiles>::STAGES * CHUNK;
