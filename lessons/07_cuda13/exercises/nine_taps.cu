@@ -6,7 +6,7 @@
 //
 // Block: 32 threads, an output each. Grid: a block for each 32 outputs, across rows and images.
 //
-// Budget: im2col copies; one block-wide barrier.
+// Budget: uses TMA; at most 1 barrier.
 //
 // Needs: sm_90
 #include <hpclab/im2col.cuh>
