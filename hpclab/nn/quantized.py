@@ -173,9 +173,7 @@ class QuantizedLinear(nn.Module):
 
         return super()._apply(move, recurse)
 
-    def _load_from_state_dict(  # type: ignore[override]
-        self, state: dict[str, Any], prefix: str, *others: Any
-    ) -> None:
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         """The quantized tensors mean nothing apart, so it takes all of them or none."""
         if any(prefix + name in state for name in QUANTIZED_KEYS):
             try:

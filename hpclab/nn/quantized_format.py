@@ -14,7 +14,12 @@ from hpclab.ops.quantization.schemes import FORMATS
 VERSION = 1
 
 # A file names its scheme by the position here, so a new one goes at the end.
-SCHEMES = {"int4": torch.int4, "int8": torch.int8, "w8a8": torch.int8, "fp8": torch.float8_e4m3fn}
+SCHEMES = {
+    "int4": torch.int4,  # type: ignore[attr-defined]
+    "int8": torch.int8,
+    "w8a8": torch.int8,
+    "fp8": torch.float8_e4m3fn,
+}
 WEIGHT_ONLY = ("int4", "int8")
 QUANTIZED_KEYS = ("format", "weight", "scale", "zero_point")
 

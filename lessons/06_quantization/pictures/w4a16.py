@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import LogLocator, StrMethodFormatter
 
 from hpclab.course.display import Picture
 from hpclab.course.plots import BLUE, GREEN, GREY, IDLE, INK, ORANGE, PINK, RED, SKY, figure
@@ -100,6 +101,10 @@ def batch_sizes(findings: Mapping[str, Any], origin: str) -> Picture:
     left.loglog(rows, times["bfloat16"], "o-", color=GREY, label="bfloat16 weights, cuBLAS")
     left.loglog(rows, times["int4"], "o-", color=BLUE, label="int4 weights")
     left.set_ylabel("time (µs)")
+    left.yaxis.set(
+        major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=StrMethodFormatter("{x:g}")
+    )
+    left.minorticks_off()
     left.legend(frameon=False, fontsize=9)
     right.plot(rows, gains, "o-", color=BLUE)
     right.axhline(1, color=RED, linestyle="--", linewidth=1)
@@ -121,7 +126,7 @@ def layer_sizes(findings: Mapping[str, Any], origin: str) -> Picture:
     drawing, axes = figure(3.0, origin=origin)
     bars = axes.barh(names, gains, color=BLUE, height=0.7)
     labels = [f"{wide:.1f} → {narrow:.1f} µs" for wide, narrow in pairs]
-    axes.bar_label(bars, labels, padding=4, fontsize=9, color=INK)
+    axes.bar_label(bars, labels, padding=4, fontsize=9, color=INK, backgroundcolor="white")
     axes.axvline(1, color=RED, linestyle="--", linewidth=1)
     axes.invert_yaxis()
     axes.set(xlabel="times as fast as bfloat16, for one row", ylabel="N × K")
