@@ -5,6 +5,7 @@ from statistics import mean
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import LogLocator
 from torch import Tensor
 
 from hpclab.course.display import Picture
@@ -41,7 +42,7 @@ def outliers(layer: Layer) -> Picture:
 
 def smoothing(layer: Layer) -> Picture:
     """Each channel's largest magnitude, before and after smoothing."""
-    drawing, panels = figure(4.2, rows=2, columns=2, sharex=True, sharey="row")
+    drawing, panels = figure(4.2, rows=2, columns=2, sharex=True, sharey=True)
     words = []
     for column, (when, each) in enumerate(
         {"as it is": layer, "smoothed": layer.smoothed()}.items()
@@ -103,6 +104,7 @@ def error_against_speed(
         listed = ", ".join(f"{scheme} {speed:.1f}" for scheme, speed in speeds.items())
         words.append(f"Speed over bfloat16's in {kind}: {listed}")
     panels[0].set_ylabel("output's error (%)")
+    panels[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     panels[0].yaxis.set_major_formatter("{x:g}")
     panels[-1].legend(frameon=False, fontsize=9, loc="center left", bbox_to_anchor=(1, 0.5))
     return Picture.of(drawing, f"Error against speed. Errors: {'. '.join(words)}.")

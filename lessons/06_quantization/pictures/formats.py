@@ -34,11 +34,11 @@ def _restored(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 def bits() -> Picture:
     """What each bit of each format means, with its largest value."""
-    colours = {"sign": GREY, "exponent": ORANGE, "fraction": SKY, "whole number": GREEN}
+    colours = {"sign": GREY, "exponent": ORANGE, "mantissa": SKY, "whole number": GREEN}
     layouts = {}
     for name, dtype in FLOATS.items():
-        info, fraction = torch.finfo(dtype), round(-np.log2(torch.finfo(dtype).eps))
-        fields = {"sign": 1, "exponent": info.bits - 1 - fraction, "fraction": fraction}
+        info, mantissa = torch.finfo(dtype), round(-np.log2(torch.finfo(dtype).eps))
+        fields = {"sign": 1, "exponent": info.bits - 1 - mantissa, "mantissa": mantissa}
         layouts[name] = fields, f"{info.max:.1e}" if info.max > 1e6 else f"{info.max:,.0f}"
     layouts |= {f"int{n}": ({"whole number": n}, str(2 ** (n - 1) - 1)) for n in (8, 4)}
 

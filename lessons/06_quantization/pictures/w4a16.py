@@ -48,8 +48,8 @@ def magic_number(nibble: int = 13) -> Picture:
     drawing, axes = figure(2.1)
     for row, value in enumerate(rows.values()):
         for place, bit in enumerate(f"{int(value.view(torch.int16)) & 0xFFFF:016b}"):
-            fill = PINK if place == 0 else SKY if place <= 8 else IDLE
-            _cell(axes, row, place, 1, bit, ORANGE if row == 1 and place >= 12 else fill)
+            fill = GREY if place == 0 else ORANGE if place <= 8 else SKY
+            _cell(axes, row, place, 1, bit, GREEN if row == 1 and place >= 12 else fill)
         axes.text(16.3, row, f"= {value:g}", va="center", color=INK)
     axes.set_yticks(range(len(rows)), list(rows))
     axes.set_xticks(
