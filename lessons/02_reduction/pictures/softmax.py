@@ -6,22 +6,11 @@ from typing import Any
 import numpy as np
 
 from hpclab.course.display import Picture
+from hpclab.course.drawing import Findings, paint
 from hpclab.course.plots import BLUE, GREEN, GREY, IDLE, INK, ORANGE, PEER_NAMES, SKY, figure
-
-Findings = Sequence[Mapping[str, Any]]
 
 PACK = 8  # bfloat16 elements in one load
 WARP = 32
-
-
-def _paint(axes: Any, cells: np.ndarray, colours: Sequence[str]) -> None:
-    """A grid in which each cell has the colour of that number."""
-    from matplotlib.colors import ListedColormap
-
-    palette = ListedColormap(colours)
-    axes.pcolormesh(cells, cmap=palette, vmin=0, vmax=len(colours), edgecolors="white", lw=0.3)
-    axes.invert_yaxis()
-    axes.spines[:].set_visible(False)
 
 
 def first_load() -> Picture:
@@ -32,7 +21,7 @@ def first_load() -> Picture:
     for axes, (title, place) in zip(panels, places.items(), strict=True):
         cells = np.zeros((36, 48))
         cells[place] = 1
-        _paint(axes, cells, [IDLE, BLUE])
+        paint(axes, cells, [IDLE, BLUE], rule=0.3)
         axes.set_title(title, loc="left", fontsize=11)
         axes.set(xlabel="pack within the row (16 bytes each)", ylabel="row")
     return Picture.of(
@@ -76,7 +65,7 @@ def teams(width: int = 128) -> Picture:
     }
     drawing, panels = figure(2.0, columns=2)
     for axes, (title, cells) in zip(panels, blocks.items(), strict=True):
-        _paint(axes, cells.reshape(-1, WARP), [IDLE, BLUE, SKY])
+        paint(axes, cells.reshape(-1, WARP), [IDLE, BLUE, SKY], rule=0.3)
         axes.set_title(title, loc="left", fontsize=11)
         axes.set(xlabel="lane", ylabel="warp")
     return Picture.of(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Rectangle
 
 from hpclab.course.plots import GREY, INK
 
@@ -32,18 +32,6 @@ def matrix(axes: Any, rows: int, columns: int, tick: int, down: str, across: str
     axes.set_ylabel(down, fontsize=9)
     axes.tick_params(length=2, labelsize=8)
     axes.spines[:].set_visible(False)
-
-
-def title(axes: Any, text: str) -> None:
-    axes.set_title(text, loc="left", fontsize=10)
-
-
-def key(drawing: Any, meanings: Mapping[str, str]) -> None:
-    """A legend of colours, under the picture."""
-    marks = [Patch(facecolor=fill, label=meaning) for fill, meaning in meanings.items()]
-    drawing.legend(
-        handles=marks, loc="outside lower center", ncols=len(marks), frameon=False, fontsize=9
-    )
 
 
 def timeline(axes: Any, rows: Mapping[str, Sequence[Span]], end: float) -> None:

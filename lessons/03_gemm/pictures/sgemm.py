@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 import hpclab
-from hpclab.course import recordings
 from hpclab.course.display import Picture
-from hpclab.course.lessons import Lesson
+from hpclab.course.drawing import headline, key
 from hpclab.course.plots import BLUE, GREEN, GREY, INK, ORANGE, RED, SKY, figure
-from hpclab.ops.kernels import LESSONS
+from hpclab.course.roofs import recorded_roofs
 from hpclab.runtime import Kernel
 
-from .drawing import PALE, Span, box, key, matrix, timeline, title, write
+from .drawing import PALE, Span, box, matrix, timeline, write
 from .probes import owners
 
 Operand = tuple[int, bool]  # a register's number, and whether it comes from the operand cache
@@ -21,12 +20,10 @@ Operand = tuple[int, bool]  # a register's number, and whether it comes from the
 
 def roofline(intensities: Mapping[str, float]) -> Picture:
     """Lesson 01's recorded roofline, with a mark at each intensity."""
-    recording = recordings.load(Lesson(LESSONS / "01_elementwise"), "roofline")
-    points = recording.data["data"]
-    bandwidth = max(point["bytes"] / point["us"] / 1e6 for point in points)
-    peak = max(point["operations"] / point["us"] / 1e6 for point in points)
+    roofs = recorded_roofs()
+    bandwidth, peak = roofs.memory, roofs.cuda_cores
     ridge = peak / bandwidth
-    drawing, axes = figure(3.4, origin=recording.origin)
+    drawing, axes = figure(3.4, origin=roofs.origin)
     corners = np.array([1 / 8, ridge, 1024])
     axes.loglog(corners, np.minimum(corners * bandwidth, peak), color=GREY)
     axes.axvline(ridge, color=GREY, linestyle=":")
@@ -58,12 +55,12 @@ def one_warp(step: str, i: int = 5) -> Picture:
         for row, column in places:
             box(axes, row, column, 1, 1, BLUE)
         costs.append(f"{name}: {len(sectors)} sector{'s' * (len(sectors) > 1)}")
-        title(axes, costs[-1])
+        headline(axes, costs[-1])
     matrix(c, 32, 32, 8, "row", "column")
     for row, column in mine:
         box(c, row, column, 1, 1, GREEN)
     line = "a row" if len(rows) == 1 else "a column"
-    title(c, f"c: the warp has {line}")
+    headline(c, f"c: the warp has {line}")
     key(drawing, {BLUE: f"loaded when i is {i}", ORANGE: "moved, not used", GREEN: "its 32 sums"})
     return Picture.of(drawing, f"A warp computes {line} of c. One turn loads {'; '.join(costs)}.")
 
@@ -74,14 +71,14 @@ def slices() -> Picture:
     top, left, tile = 32, 64, 32
     for axes, name, labels in (a, "a", ("row", "k")), (b, "b", ("k", "column")):
         matrix(axes, 128, 128, tile, *labels)
-        title(axes, name)
+        headline(axes, name)
     for turn, first in enumerate(range(0, 128, tile)):
         for axes, row, column in (a, top, first), (b, first, left):
             box(axes, row, column, tile, tile, ORANGE if turn == 1 else SKY, linewidth=1.5)
             write(axes, row + tile / 2, column + tile / 2, f"turn {turn}")
     matrix(c, 128, 128, tile, "row", "column")
     box(c, top, left, tile, tile, GREEN)
-    title(c, "c")
+    headline(c, "c")
     key(drawing, {ORANGE: "in shared memory now", SKY: "in other turns", GREEN: "the block's sums"})
     alt = (
         "A block owns a 32 by 32 tile of c. It walks along a strip of rows of a and down a strip "
@@ -104,7 +101,7 @@ def outer_products() -> Picture:
         axes.set(xlim=(-1.5, 2.7 if columns == 1 else 8.05), ylim=(8.1, -1.5), aspect="equal")
         axes.set_axis_off()
         facts.append(f"{rows + columns} reads for {rows * columns}")
-        title(axes, f"{rows}×{columns}: {facts[-1]}")
+        headline(axes, f"{rows}×{columns}: {facts[-1]}")
     key(drawing, {ORANGE: "a value of a", SKY: "a value of b", GREEN: "a multiply-add"})
     alt = f"Tiles of 1 by 1, 1 by 8 and 8 by 8 sums take {', '.join(facts)} multiply-adds."
     return Picture.of(drawing, alt)
@@ -123,8 +120,8 @@ def transposing() -> Picture:
         box(after, first, row, 4, 1, fill)
         write(after, first + 2, row + 0.5, thread)
     box(after, 0, 8, 1, 8, "none", edgecolor=INK, linewidth=1.5, clip_on=False)
-    title(before, "a, in global memory")
-    title(after, "a_slice. Outlined: one thread's a_values for i = 0")
+    headline(before, "a, in global memory")
+    headline(after, "a_slice. Outlined: one thread's a_values for i = 0")
     key(drawing, {SKY: "four floats, and the thread that brings them", ORANGE: "thread 5's"})
     alt = (
         "Each thread loads four neighbours along k, and stores them down a column of a_slice. "
@@ -148,7 +145,7 @@ def warp_tiles() -> Picture:
             box(axes, row, column, patch, patch, ORANGE if lane == 0 else SKY)
             write(axes, row + patch / 2, column + patch / 2, lane, fontsize=7)
         spans.append(f"{step.replace('_', ' ')}: warp 0 covers {rows}×{columns}")
-        title(axes, spans[-1])
+        headline(axes, spans[-1])
     key(drawing, {SKY: "sums, and the lane that owns them", ORANGE: "lane 0's"})
     alt = "Lane 0 has one patch of 8 by 8 in the first, and four of 4 by 4 in the second."
     return Picture.of(drawing, f"The sums of each lane. {'; '.join(spans)}. {alt}")
@@ -168,7 +165,7 @@ def double_buffer() -> Picture:
             loads.append((begun, load, f"slice {turn}", ORANGE))
             products.append((start, multiply, f"slice {turn}", SKY))
         timeline(axes, {"loading": loads, "multiplying": products}, end=20)
-        title(axes, "Step 4c: a turn ahead" if early else "Step 4b: load, then multiply")
+        headline(axes, "Step 4c: a turn ahead" if early else "Step 4b: load, then multiply")
     both[1].set_xlabel("time (a sketch, not to scale) →", fontsize=9)
     alt = (
         "Two timelines. In step 4b loading and multiplying take turns. In step 4c each slice is "
@@ -219,7 +216,7 @@ def register_banks(kernels: Mapping[str, Kernel], shown: int = 16) -> Picture:
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         counts.append(f"{name}: {sum(map(_clashes, code))} of {len(code)} FFMAs ask a bank twice")
-        title(axes, counts[-1])
+        headline(axes, counts[-1])
     all_axes[-1].set_xlabel(f"{shown} multiply-adds in a row →", fontsize=9)
     meanings = {SKY: "even bank", ORANGE: "odd bank", PALE: "operand cache", RED: "a bank twice"}
     key(drawing, meanings)

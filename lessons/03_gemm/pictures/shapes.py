@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from hpclab.course.display import Picture, Table
+from hpclab.course.drawing import headline, key
 from hpclab.course.plots import BLUE, GREEN, GREY, ORANGE, SKY, figure
 from hpclab.ops.gemm import mma
 from hpclab.runtime import target_of
 
-from .drawing import box, key, title, write
+from .drawing import box, write
 
 Race = dict[str, Any]
 
@@ -35,7 +36,7 @@ def sizes(findings: dict[str, list[Race]], origin: str) -> Picture:
         bottom.set_xticks(ticks, map(str, ticks))
         bottom.set(xlabel="m = n = k", ylabel="% of cuBLAS", ylim=(0, 1.15 * max(100, *shares)))
         top.set(ylabel="TFLOP/s", ylim=(0, None))
-        title(top, dtype)
+        headline(top, dtype)
         pairs = (f"{side}: {share:.0f}%" for side, share in zip(sides, shares, strict=True))
         said.append(f"In {dtype}, {', '.join(pairs)}")
     grid[0, 0].legend(frameon=False, loc="lower right")
@@ -54,7 +55,7 @@ def tiles(findings: dict[str, Any], origin: str) -> Picture:
         bars = axes.barh(names, rates, 0.7, color=[BLUE if r == max(rates) else SKY for r in rates])
         axes.bar_label(bars, [f"{count:,} tiles" for count in counts], padding=3, fontsize=8)
         axes.set(xlabel="TFLOP/s", xlim=(0, 1.45 * max(rates)))
-        title(axes, f"bfloat16, {m}³")
+        headline(axes, f"bfloat16, {m}³")
         pairs = (f"{name} {rate:.0f}" for name, rate in zip(names, rates, strict=True))
         said.append(f"At {m}: {', '.join(pairs)}")
     all_axes[0].set_ylabel("a block's tile")
@@ -146,7 +147,7 @@ def splits(findings: Race, origin: str) -> Picture:
     axes.set_xticks(counts, [f"{count}\n({count * findings['tiles']:,})" for count in counts])
     axes.set(xlabel="parts of k (and blocks)", ylabel="time (µs)", ylim=(0, None))
     m, n, k = findings["shape"]
-    title(axes, f"bfloat16, m {m}, n {n}, k {k:,}, on {findings['multiprocessors']} SMs")
+    headline(axes, f"bfloat16, m {m}, n {n}, k {k:,}, on {findings['multiprocessors']} SMs")
     axes.legend(frameon=False)
     figures = ", ".join(f"{n}: {time:.0f}" for n, time in zip(counts, times, strict=True))
     others = f"The library takes {us['hpclab']:.0f}, and cuBLAS {us['cublas']:.0f}"

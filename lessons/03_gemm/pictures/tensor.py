@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from hpclab.course.display import Picture
+from hpclab.course.drawing import headline, key
 from hpclab.course.plots import BLUE, GREEN, GREY, INK, ORANGE, PEER_NAMES, RED, SKY, figure
 from hpclab.emulator.instructions.fragments import to_matrices
 
-from .drawing import PALE, Span, box, key, matrix, timeline, title, write
+from .drawing import PALE, Span, box, matrix, timeline, write
 from .probes import matrix_load
 
 _LIGHT = "#CFE8F7"
@@ -31,7 +32,7 @@ def pieces() -> Picture:
         box(c, top, left, 64, 64, PALE, linewidth=2)
         write(c, top + 32, left + 32, f"warp {warp}", fontsize=9)
     for axes, name in (a, "a_tile"), (b, "b_tile"), (c, "the block's tile of c"):
-        title(axes, name)
+        headline(axes, name)
     key(drawing, {ORANGE: "a_pieces", SKY: "b_pieces", GREEN: "the sums of warp 1"})
     alt = (
         "Four warps share a 128 by 128 tile. For a slice of k, a warp loads four 16 by 16 pieces "
@@ -68,7 +69,7 @@ def fragments(lane: int = 5) -> Picture:
             write(axes, row + height / 2, column + width / 2, text, fontsize=7)
             if holder == lane:
                 held.append(f"{name}[{register}] at ({row}, {column})")
-        title(axes, f"{name}: {words.size // 32} registers")
+        headline(axes, f"{name}: {words.size // 32} registers")
     meanings = {SKY: "a register, and the lane that has it", ORANGE: f"lane {lane}'s, by index"}
     key(drawing, meanings)
     alt = f"Which lane holds which element of a, b and the sums. Lane {lane} has {', '.join(held)}."
@@ -94,7 +95,7 @@ def swizzle() -> Picture:
         axes.tick_params(length=0, labelsize=8)
         axes.spines[:].set_visible(False)
         costs.append(f"{'Swizzled' if step == 'swizzle' else 'Plain'}: {request.wavefronts} passes")
-        title(axes, costs[-1])
+        headline(axes, costs[-1])
     both[0].set_ylabel("row of a_tile (128 bytes)")
     key(drawing, {ORANGE: "the first 8×8 matrix", SKY: "the other three; numbers are lanes"})
     alt = (
@@ -153,7 +154,7 @@ def tile_order(side: int = 32, band: int = 16, at_once: int = 264) -> Picture:
         for column in columns:
             box(axes, -2.6, column, 2, 1, SKY, linewidth=0.3)
         needs.append(f"{name}: {len(rows)} + {len(columns)} strips")
-        title(axes, needs[-1])
+        headline(axes, needs[-1])
     meanings = {GREEN: f"the first {at_once} tiles", ORANGE: "strips of a", SKY: "strips of b"}
     key(drawing, meanings)
     return Picture.of(drawing, f"What {at_once} blocks need of a and b. {'. '.join(needs)}.")

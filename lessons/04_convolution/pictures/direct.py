@@ -6,10 +6,11 @@ import numpy as np
 from torch import Tensor
 
 from hpclab.course.display import Picture
+from hpclab.course.drawing import key
 from hpclab.course.plots import BLUE, GREY, IDLE, ORANGE, SKY, figure
 
 from ..ladders.depthwise import TILE
-from .drawing import PALE, frame, key, name, paint
+from .drawing import PALE, frame, name, paint
 
 PATCH = TILE + 2
 

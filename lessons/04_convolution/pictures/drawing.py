@@ -1,14 +1,13 @@
-"""What the lesson's pictures share: grids of cells, and keys."""
+"""What the lesson's pictures share: grids whose cells are centred on whole numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hpclab.course import drawing
 from hpclab.course.plots import BLUE, GREEN, INK, RED
-
-Findings = Sequence[Mapping[str, Any]]
 
 PALE = "#CDE8F8"
 
@@ -22,15 +21,11 @@ def paint(
     fontsize: float = 9,
 ) -> None:
     """A grid in which each cell has the colour of that number. Its axes count from `first`."""
-    from matplotlib.colors import ListedColormap
     from matplotlib.ticker import MaxNLocator
 
     cells = np.asarray(cells, dtype=int)
-    down, along = (np.arange(size + 1) + first - 0.5 for size in cells.shape)
-    style = {"cmap": ListedColormap(colours), "vmin": 0, "vmax": len(colours)}
-    axes.pcolormesh(along, down, cells, edgecolors="white", lw=0.6, **style)
-    axes.set(aspect="equal", xlim=along[[0, -1]], ylim=down[[-1, 0]])
-    axes.spines[:].set_visible(False)
+    drawing.paint(axes, cells, colours, rule=0.6, corner=first - 0.5)
+    axes.set_aspect("equal")
     axes.tick_params(length=0, labelsize=8)
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_locator(MaxNLocator(12, integer=True))
@@ -51,16 +46,9 @@ def frame(axes: Any, top: float, left: float, rows: int, columns: int, colour: s
 
 
 def name(axes: Any, title: str, along: str = "", down: str = "") -> None:
-    axes.set_title(title, loc="left", fontsize=10)
+    drawing.headline(axes, title)
     axes.set_xlabel(along, fontsize=9)
     axes.set_ylabel(down, fontsize=9)
 
 
-def key(drawing: Any, meanings: Mapping[str, str]) -> None:
-    """What each colour stands for, under the picture."""
-    from matplotlib.patches import Patch
-
-    marks = [Patch(facecolor=colour, label=meaning) for colour, meaning in meanings.items()]
-    drawing.legend(
-        handles=marks, loc="outside lower center", ncols=len(marks), frameon=False, fontsize=9
-    )
+key = drawing.key

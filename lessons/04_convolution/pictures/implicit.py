@@ -4,11 +4,12 @@ import numpy as np
 import torch
 
 from hpclab.course.display import Picture, Table
+from hpclab.course.drawing import Findings, key
 from hpclab.course.plots import BLUE, GREEN, GREY, IDLE, ORANGE, SKY, figure
 from hpclab.runtime import Kernel
 
 from ..ladders.implicit import PACK, layer_of
-from .drawing import PALE, Findings, frame, key, name, paint
+from .drawing import PALE, frame, name, paint
 
 HEIGHT, WIDTH = 4, 5
 PIXELS = np.arange(HEIGHT * WIDTH).reshape(HEIGHT, WIDTH)

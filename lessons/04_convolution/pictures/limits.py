@@ -1,40 +1,11 @@
 """The limits: the recorded roofs of lessons 01 and 03, and bytes that are counted by hand."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from hpclab.course import recordings
 from hpclab.course.display import Picture
-from hpclab.course.lessons import Lesson
+from hpclab.course.drawing import key
 from hpclab.course.plots import BLUE, GREY, INK, ORANGE, figure
-from hpclab.ops.kernels import LESSONS
-
-from .drawing import key
-
-
-@dataclass(frozen=True)
-class Roofs:
-    """In TB/s and TFLOP/s."""
-
-    memory: float
-    cuda_cores: float
-    mma_sync: float
-    gpu: str
-    origin: str
-
-
-def recorded_roofs() -> Roofs:
-    """From the shipped recordings."""
-    recording = recordings.load(Lesson(LESSONS / "01_elementwise"), "roofline")
-    points = recording.data["data"]
-    ceiling = recordings.load(Lesson(LESSONS / "03_gemm"), "ceiling").data["data"]["mma.sync"]
-    return Roofs(
-        max(point["bytes"] / point["us"] for point in points) / 1e6,
-        max(point["operations"] / point["us"] for point in points) / 1e6,
-        ceiling["flops"] / ceiling["us"] / 1e6,
-        recording.data["gpu"],
-        recording.origin,
-    )
+from hpclab.course.roofs import recorded_roofs
 
 
 def roofline(intensities: Mapping[str, float]) -> Picture:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from hpclab.course.display import Picture, Table
+from hpclab.course.drawing import Findings
 from hpclab.course.plots import BLUE, GREY, INK, ORANGE, figure
-
-from .drawing import Findings
-from .limits import recorded_roofs
+from hpclab.course.roofs import recorded_roofs
 
 IMAGES, ELEMENT_BYTES = 128, 2
 

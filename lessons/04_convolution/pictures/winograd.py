@@ -4,9 +4,10 @@ import numpy as np
 from torch import Tensor
 
 from hpclab.course.display import Picture, Table
+from hpclab.course.drawing import Findings, key
 from hpclab.course.plots import BLUE, GREEN, GREY, IDLE, INK, ORANGE, PINK, SKY, figure
 
-from .drawing import PALE, Findings, frame, key, name, paint
+from .drawing import PALE, frame, name, paint
 
 
 def one_tile(d: Tensor, g: Tensor, v: Tensor, u: Tensor, y: Tensor) -> Picture:

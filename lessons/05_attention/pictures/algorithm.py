@@ -4,27 +4,24 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hpclab.course import recordings
 from hpclab.course.display import Picture
-from hpclab.course.lessons import Lesson
+from hpclab.course.drawing import headline, key
 from hpclab.course.plots import BLUE, GREY, IDLE, INK, ORANGE, SKY, figure
-from hpclab.ops.kernels import LESSONS
+from hpclab.course.roofs import recorded_roofs
 
 from ..ladders.work import D
-from .grids import key, name, paint
+from .grids import paint
 
 TILE = 32  # queries of a block, and keys of a turn, in steps 1 and 2
 
 
 def roofline(intensities: Mapping[str, float]) -> Picture:
     """Lesson 01's roofline and lesson 03's ceiling, as recorded, with these intensities marked."""
-    recording = recordings.load(Lesson(LESSONS / "01_elementwise"), "roofline")
-    points, origin = recording.data["data"], recording.origin
-    ceiling = recordings.load(Lesson(LESSONS / "03_gemm"), "ceiling").data["data"]["mma.sync"]
-    bandwidth = max(point["bytes"] / point["us"] / 1e6 for point in points)
+    recorded = recorded_roofs()
+    bandwidth, origin = recorded.memory, recorded.origin
     roofs = {
-        "float32 on the CUDA cores": (max(p["operations"] / p["us"] for p in points) / 1e6, GREY),
-        "bfloat16 with mma.sync": (ceiling["flops"] / ceiling["us"] / 1e6, BLUE),
+        "float32 on the CUDA cores": (recorded.cuda_cores, GREY),
+        "bfloat16 with mma.sync": (recorded.mma_sync, BLUE),
     }
     drawing, axes = figure(3.6, origin=origin)
     marks = np.array(list(intensities.values()))
@@ -64,7 +61,7 @@ def tiles(fused: bool, length: int = 512, block: int = 5, turn: int = 9) -> Pict
             axes.set(xlabel="column", ylabel="key" if title in "kv" else "query", xticks=[0, D])
         paint(axes, cells, [IDLE, ORANGE, SKY, BLUE], TILE, TILE)
         axes.set(aspect="equal", yticks=range(0, length + 1, D) if title == "q" else [])
-        name(axes, title)
+        headline(axes, title)
     scores = {IDLE: "never stored"} if fused else {ORANGE: "in global memory, float32"}
     key(drawing, {SKY: "in global memory, bfloat16", **scores, BLUE: "one block, in one turn"})
     fate = "Only that tile of the scores exists" if fused else "All the scores are in global memory"
@@ -88,7 +85,7 @@ def rescaling(scores: Sequence[Sequence[float]]) -> Picture:
         axes.bar(old, weights * shrink, color=SKY)
         axes.bar(len(weights) + np.arange(len(tile)), fresh, color=BLUE)
         weights = np.concatenate([weights * shrink, fresh])
-        name(axes, f"tile {turn}: m = {largest:g}" + f", shrink = {shrink:.2f}" * (turn > 0))
+        headline(axes, f"tile {turn}: m = {largest:g}" + f", shrink = {shrink:.2f}" * (turn > 0))
         axes.set(xlabel="key", xticks=range(0, len(scores) * len(tile), len(tile)))
         factors.append(f"{shrink:.2f}")
     panels[0].set_ylabel("weight, $e^{s - m}$")

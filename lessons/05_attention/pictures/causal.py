@@ -7,11 +7,12 @@ import numpy as np
 from torch import Tensor
 
 from hpclab.course.display import Picture
+from hpclab.course.drawing import headline, key
 from hpclab.course.plots import BLUE, IDLE, INK, ORANGE, SKY, figure
 
 from ..ladders.forward import KEYS
 from ..ladders.work import LADDER_SHAPE
-from .grids import count_cells, key, name, paint
+from .grids import count_cells, paint
 
 QUERIES, WARP_QUERIES = 128, 32
 H100_PLACES = 2 * 132  # the blocks that it holds at once
@@ -37,7 +38,7 @@ def patches(*steps: str, length: int = 1024) -> Picture:
         axes.set(xlabel="key", xticks=ticks, yticks=ticks, aspect="equal")
         computed, compared = (cells > 0).mean(), (cells > 1).mean()
         findings.append(f"{step}: {computed:.0%} computed, {compared:.0%} compared")
-        name(axes, findings[-1])
+        headline(axes, findings[-1])
     panels[0].set_ylabel("query")
     key(
         drawing, {ORANGE: "computed, and compared score by score", SKY: "computed", IDLE: "skipped"}
@@ -77,7 +78,7 @@ def schedule(places: int = H100_PLACES) -> Picture:
         axes.barh(rank[place], turns, 1, start, align="edge", color=np.where(start, BLUE, SKY))
         axes.set(xlabel="time (turns of a block's loop)", ylim=(places, 0))
         findings.append(f"{title}: ends after {ends.max():.0f} turns")
-        name(axes, findings[-1])
+        headline(axes, findings[-1])
     panels[0].set_ylabel("place for a block, the busiest first")
     key(drawing, {SKY: "a block that starts at once", BLUE: "blocks that wait for a place"})
     return Picture.of(
@@ -95,7 +96,7 @@ def bands(weights: Mapping[str, Tensor]) -> Picture:
         count_cells(axes.xaxis, seen.shape[1], 5)
         count_cells(axes.yaxis, seen.shape[0], 5)
         axes.set(xlabel="key", aspect="equal")
-        name(axes, title)
+        headline(axes, title)
         first, *_, last = np.flatnonzero(seen[-1])
         findings.append(f"{title}: keys {first} to {last}")
     panels[0].set_ylabel("query")

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpclab.course.display import Picture
+from hpclab.course.drawing import headline, key
 from hpclab.course.plots import BLUE, GREEN, IDLE, INK, ORANGE, PINK, SKY, figure
 
 from ..ladders.decode import GROUP, PAGE, WARPS
-from .grids import count_cells, key, name, paint, write
+from .grids import count_cells, paint, write
 
 HEADS, TURN = 32, WARPS * 8  # query heads, and the keys of a block's turn in steps 1 to 3
 # The heads of a block, and the splits that the launch gives an H100.
@@ -27,7 +28,7 @@ def shares(*steps: str, keys: int = 3072, heads: int = 3 * GROUP) -> Picture:
         axes.hlines(range(GROUP, heads, GROUP), 0, keys, INK, linewidth=0.6)
         count_cells(axes.yaxis, heads, GROUP)
         axes.set(xlabel="key", xticks=range(0, keys + 1, 1024))
-        name(axes, f"{step}: {HEADS // together * splits} blocks")
+        headline(axes, f"{step}: {HEADS // together * splits} blocks")
         readers = f"{GROUP // together} block{'s' * (together < GROUP)}"
         findings.append(f"{step}: {HEADS // together * splits} blocks, each key read by {readers}")
     panels[0].set_ylabel(f"query head, in groups of {GROUP}")
@@ -45,7 +46,7 @@ def packs() -> Picture:
         write(axes, lanes[None], fontsize=9, color=INK)
         axes.set_yticks([0.5], [title])
         axes.tick_params(length=0)
-    name(panels[0], "the lane that holds each column of one key")
+    headline(panels[0], "the lane that holds each column of one key")
     count_cells(panels[1].xaxis, len(columns), 4)
     panels[1].set_xlabel("column (2 bytes each)")
     return Picture.of(
@@ -77,7 +78,7 @@ def pages(lengths: Sequence[int] = (70, 20, 41), capacity: int = 10 * PAGE) -> P
         axes.vlines(range(0, cells.size + 1, size), 0, 1, INK, linewidth=0.6, clip_on=False)
         axes.spines[["top", "bottom"]].set_visible(True)
         axes.set_yticks([])
-        name(axes, f"{title}: {(cells != 1).sum()} places taken for {sum(lengths)} tokens")
+        headline(axes, f"{title}: {(cells != 1).sum()} places taken for {sum(lengths)} tokens")
     for page in range(paged.size // PAGE):
         panels[1].text(PAGE * (page + 0.5), 0.5, page, ha="center", va="center", fontsize=8)
     panels[1].set_xlabel("place in memory (tokens)")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hpclab.course.display import Picture
+from hpclab.course.drawing import headline, key
 from hpclab.course.plots import BLUE, GREEN, GREY, IDLE, INK, ORANGE, RED, SKY, figure
 from hpclab.course.views import LadderView
 from hpclab.emulator.instructions.fragments import to_matrices
@@ -15,7 +16,7 @@ from hpclab.runtime import watch
 
 from ..ladders.forward import KEYS
 from ..ladders.work import LADDER_SHAPE, SCALE, D
-from .grids import count_cells, key, name, paint, write
+from .grids import count_cells, paint, write
 
 
 def layouts(lane: int = 5) -> Picture:
@@ -34,7 +35,7 @@ def layouts(lane: int = 5) -> Picture:
         count_cells(axes.xaxis, 16, 4)
         count_cells(axes.yaxis, 16, 4)
         axes.set(xlabel="key", ylabel="query")
-        name(axes, title)
+        headline(axes, title)
     key(drawing, {ORANGE: f"held by lane {lane}", SKY: "by the three lanes that share its rows"})
     return Picture.of(
         drawing,
@@ -68,7 +69,7 @@ def banks(ladder: LadderView, *steps: str) -> Picture:
         count_cells(axes.yaxis, 8)
         axes.set_xlabel(f"bank ({BANK_BYTES} bytes wide)")
         findings.append(f"{step}: {passes} pass{'es' * (passes > 1)}")
-        name(axes, findings[-1])
+        headline(axes, findings[-1])
     panels[0].set_ylabel("row of the square")
     return Picture.of(drawing, f"The banks of a square's eight rows. {'; '.join(findings)}.")
 
@@ -88,7 +89,7 @@ def overlap() -> Picture:
         write(axes, np.array([2 * stages]), fontsize=9, color=INK)
         axes.set_yticks([0.5, 1.5, 2.5], ["the warps", "shared.k", "shared.v"])
         axes.set(xticks=[], xlim=(0, 8))
-        name(axes, title)
+        headline(axes, title)
     panels[-1].set_xlabel("order of events (not to scale)")
     key(drawing, {ORANGE: "being filled", BLUE: "being read", IDLE: "idle"})
     return Picture.of(
@@ -110,7 +111,7 @@ def reuse() -> Picture:
         axes.set(xlabel="key", xlim=(-7, KEYS), ylim=(32, -7), aspect="equal")
         axes.set(xticks=range(0, KEYS + 1, 16), yticks=[0, 16, 32])
         findings.append(f"{queries} queries: {loads} ldmatrix feed {products.size} mma")
-        name(axes, findings[-1])
+        headline(axes, findings[-1])
     panels[0].set_ylabel("query")
     key(drawing, {ORANGE: "an ldmatrix, of queries or of keys", SKY: "an mma"})
     return Picture.of(
@@ -178,7 +179,7 @@ def lag(margins: tuple[float, ...] = (0, 8), queries: int = 32) -> Picture:
         paint(axes, passed.astype(int) + turns, [IDLE, SKY, INK], rule=0)
         axes.set_xlabel(f"tile of {KEYS} keys")
         findings.append(f"margin {margin:g}: rescales in {turns.sum()} of {turns.size} turns")
-        name(axes, findings[-1])
+        headline(axes, findings[-1])
     panels[0].set_ylabel("query of the warp")
     key(drawing, {INK: "a score passes m by more than the margin", SKY: "so the warp rescales"})
     return Picture.of(drawing, f"A warp's queries against its tiles. {'; '.join(findings)}.")

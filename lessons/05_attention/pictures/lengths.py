@@ -3,16 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hpclab.course import recordings
 from hpclab.course.display import Picture, Table, number
-from hpclab.course.lessons import Lesson
+from hpclab.course.drawing import Findings, headline
 from hpclab.course.plots import BLUE, GREEN, IDLE, ORANGE, PEER_NAMES, RED, SKY, figure
-from hpclab.ops.kernels import LESSONS
+from hpclab.course.roofs import recorded_roofs
 
 from ..ladders.lengths import FEW_HEADS
-from .grids import name
-
-Findings = Sequence[Mapping[str, Any]]
 
 
 def _by_length(axes: Any, findings: Findings, every: int = 1) -> list[int]:
@@ -48,14 +44,13 @@ def growth(findings: Findings, origin: str) -> Picture:
         axes.set(yscale="log", ylabel=meaning)
         axes.yaxis.set_major_formatter("{x:,g}")
     panels[0].legend(frameon=False, fontsize=9)
-    name(panels[0], f"forward, {FEW_HEADS} heads of 128")
+    headline(panels[0], f"forward, {FEW_HEADS} heads of 128")
     return Picture.of(drawing, f"At {lengths[0]} tokens and each doubling. {'. '.join(words)}.")
 
 
 def speeds(findings: Mapping[str, Findings], origin: str) -> Picture:
     """The study `lengths`, under the ceiling of `mma.sync` that lesson 03 recorded."""
-    bare = recordings.load(Lesson(LESSONS / "03_gemm"), "ceiling").data["data"]["mma.sync"]
-    ceiling = bare["flops"] / bare["us"] / 1e6
+    ceiling = recorded_roofs().mma_sync
     titles = {"forward": "forward", "causal": "causal", "train": "causal, forward and backward"}
     colours = {"hpclab": BLUE, "flash2": ORANGE, "cudnn": GREEN}
     drawing, panels = figure(3.8, columns=len(titles), origin=origin, sharey=True)
@@ -69,7 +64,7 @@ def speeds(findings: Mapping[str, Findings], origin: str) -> Picture:
             axes.plot(lengths, rates, "o-", color=colours[rival], markersize=4, label=label)
             words.append(_listed(label, rates))
         axes.axhline(ceiling, color=RED, linestyle="--", linewidth=1, label="mma.sync alone")
-        name(axes, title)
+        headline(axes, title)
     panels[0].set(ylabel="useful arithmetic (TFLOP/s)", ylim=(0, None))
     marks, labels = panels[0].get_legend_handles_labels()
     drawing.legend(marks, labels, loc="outside upper center", ncols=4, frameon=False, fontsize=9)
