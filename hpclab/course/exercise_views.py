@@ -11,15 +11,16 @@ from hpclab.course.exercise import Exercise, exercises_of
 from hpclab.course.grading import Verdict, grade
 from hpclab.course.lessons import Lesson
 from hpclab.runtime import Module
-from hpclab.runtime.source import read_text, without_comments
+from hpclab.runtime.source import read_text
 from hpclab.runtime.targets import default_device
 
 
-def exercise_table(lessons: Sequence[Lesson]) -> Table:
+def exercise_table(lessons: Sequence[Lesson], names: Sequence[str] = ()) -> Table:
     rows = [
         [each.name, lesson.number, each.title, "; ".join(budget.rule for budget in each.budgets)]
         for lesson in lessons
         for each in exercises_of(lesson)
+        if not names or each.name in names
     ]
     return Table(["exercise", "lesson", "task", "budget"], rows)
 
@@ -69,10 +70,7 @@ class ExerciseView:
             raise FileNotFoundError(f"there is no file {answer}")
         else:
             module = Module(path=Path(answer).expanduser())
-        verdict = grade(self._exercise, module, default_device())
-        if verdict and not self._is_shipped_solution(module):
-            learning_path.note_pass(self.name)
-        return verdict
+        return self._judge(module)
 
     def hint(self, n: int = 1) -> Markdown:
         """The `n`th hint. Each gives away more than the last."""
@@ -85,10 +83,17 @@ class ExerciseView:
         """One answer that passes."""
         return code_block(read_text(solution_path(self)), "cpp")
 
+    def _judge(self, answer: Module) -> Verdict:
+        verdict = grade(self._exercise, answer, default_device())
+        if verdict and not self._is_shipped_solution(answer):
+            learning_path.note_pass(self.name)
+        return verdict
+
     def _is_shipped_solution(self, answer: Module) -> bool:
+        """Comments count, since a starter with its bugs mended may have the very same code."""
         solution = solution_path(self)
-        texts = answer._source.text, read_text(solution) if solution.is_file() else ""
-        return len({"".join(without_comments(text).split()) for text in texts}) == 1
+        shipped = "".join(read_text(solution).split()) if solution.is_file() else ""
+        return bool(shipped) and shipped in "".join(answer._source.text.split())
 
     def _task(self) -> list[str]:
         """The paragraphs of the starter's opening comment after its title, and the budget."""

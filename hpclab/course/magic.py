@@ -5,10 +5,10 @@ import re
 from typing import Any
 
 from hpclab.course.exercise import find_exercise
-from hpclab.course.grading import Verdict, grade
+from hpclab.course.exercise_views import ExerciseView
+from hpclab.course.grading import Verdict
 from hpclab.course.settings import under
 from hpclab.runtime import Kernel, Module, cpu
-from hpclab.runtime.targets import default_device
 
 _CELL = "<cell>"  # what messages call a cell's source
 _USAGE = "use %%cuda, %%cuda NAME or %%cuda --check EXERCISE"
@@ -28,10 +28,12 @@ def load_ipython_extension(ipython: Any) -> None:
         """
         try:
             name, exercise = _options(line)
-            task = find_exercise(exercise)[1] if exercise else None
-            verdict = grade(task, _module(cell), default_device()) if task else None
+            verdict = target = None
+            if exercise:
+                lesson, task = find_exercise(exercise)
+                verdict, target = ExerciseView(lesson, task)._judge(_module(cell)), task.target
             if verdict is None or verdict.reason != "compile":
-                with under(task.target if task else None):
+                with under(target):
                     ipython.push(_variables(cell, name))
         except ValueError as error:
             raise UsageError(str(error)) from None

@@ -30,6 +30,10 @@ _HINTS = {
         "NVRTC has no standard library. printf, assert, expf and the like need no header; "
         "for the rest, try <cuda/std/...>."
     ),
+    r'identifier "(INFINITY|FLT_MAX|NAN)" is undefined': (
+        "NVRTC has no standard library. Infinity is __uint_as_float(0x7f800000), NaN is "
+        'nanf(""), and the largest float is 3.402823466e38f.'
+    ),
     _NEEDS_HOPPER: _HOPPER_HINT,
     r"host function": "Mark a kernel with __global__, and what it calls with __device__.",
 }

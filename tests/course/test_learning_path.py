@@ -40,6 +40,13 @@ def test_the_shipped_solution_is_no_progress():
     assert learning_path.passed_on("axpy") is None
 
 
+def test_a_mended_starter_counts_although_it_has_the_solutions_code():
+    add_bias = lesson("01").exercise("add_bias")
+    mended = add_bias.path.read_text().replace("&&", "||").replace("row * rows", "row * cols")
+    assert add_bias.check(mended)
+    assert learning_path.passed_on("add_bias")
+
+
 def test_a_pass_in_format_1_is_read_and_kept():
     learning_path.folder().mkdir(parents=True)
     shutil.copy(

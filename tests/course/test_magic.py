@@ -5,7 +5,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import hpclab
-from hpclab.course import lesson
+from hpclab.course import learning_path, lesson
 from hpclab.course.exercise_views import solution_path
 
 FILL = "__global__ void fill(float* y) {\n  y[threadIdx.x] = 3;\n}\n"
@@ -87,6 +87,18 @@ def test_a_cell_is_checked_as_an_answer(ipython):
     assert "<cell>:9: error" in check(solution.replace("y[i]", "z[i]")).details
     with pytest.raises(UsageError, match="no exercise 'saxpy'"):
         ipython.run_cell_magic("cuda", "--check saxpy", solution)
+
+
+def test_a_pass_in_a_cell_is_progress(ipython, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    starter = lesson("01").exercise("axpy").path.read_text()
+    loop = "for (int i = blockIdx.x * 128 + threadIdx.x; i < n; i += 384) out[i] = a * x[i] + y[i];"
+    assert not ipython.run_cell_magic("cuda", "--check axpy", starter)
+    assert learning_path.passed_on("axpy") is None
+    assert ipython.run_cell_magic(
+        "cuda", "--check axpy", starter.replace("// Your code here.", loop)
+    )
+    assert learning_path.passed_on("axpy")
 
 
 def test_a_cell_may_be_for_hopper(ipython, cuda):

@@ -60,6 +60,7 @@ def test_an_error_in_a_header_names_the_header(source):
         ("__global__ void fill() {", 'expected a "}"\n<code>:1: note'),
         ("#include <nowhere.h>", "nowhere.h"),
         ("#include <stdio.h>", "Hint: NVRTC has no standard library"),
+        ("__global__ void fill(float* x) { *x = -INFINITY; }", "Hint: .* Infinity is"),
         ("void fill() {}", "Hint: Mark a kernel with __global__"),
         ('__global__ void fill() { asm("frobnicate;"); }', "frobnicate"),
     ],
