@@ -96,9 +96,10 @@ class LessonView:
             text = "\n\n".join(paragraphs)
         return code_block(text, "cpp")
 
-    def exercises(self) -> Table:
-        """The lesson's exercises, easiest first."""
-        return exercise_table([self._lesson])
+    def exercises(self, *names: str) -> Table:
+        """The lesson's exercises, easiest first: all, or only those with these `names`."""
+        chosen = [self.exercise(name).name for name in names]
+        return exercise_table([self._lesson], chosen)
 
     def exercise(self, name: str) -> ExerciseView:
         """An exercise: its task, starter, check, hints and solution."""

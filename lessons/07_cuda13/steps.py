@@ -1,4 +1,4 @@
-"""Lesson 07's ladders and studies, in the order of the notebook."""
+"""Lesson 07's ladders and studies, and the notebooks that follow the first."""
 
 from hpclab.course import Ladder, Study
 
@@ -16,6 +16,7 @@ from .ladders.resnet import RESNET
 from .ladders.tma import TMA, TMA_IN_CACHE
 from .ladders.training import LLAMA_TRAINING
 
+SEQUELS = ["hopper_capstones.ipynb"]
 LADDERS: list[Ladder] = [
     TMA,
     CLUSTER_SOFTMAX,

@@ -152,6 +152,13 @@ def test_each_lesson_has_some_with_names_of_their_own():
     assert [row[0] for row in lesson("01").exercises().rows] == each[0]
 
 
+def test_a_notebook_can_list_only_its_own():
+    rows = lesson("07").exercises("late_product", "ring_sums").rows
+    assert [row[0] for row in rows] == ["ring_sums", "late_product"]
+    with pytest.raises(ValueError, match="no exercise 'ring_sum': choose from ring_sums"):
+        lesson("07").exercises("ring_sum")
+
+
 @pytest.mark.parametrize("name", PROMISED)
 def test_the_starter_states_the_signature_and_the_budget(name):
     _, exercise = find_exercise(name)

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hpclab.course.display import Picture, number
+from hpclab.course.display import Picture, Table, number
 from hpclab.course.plots import BLUE, GREEN, IDLE, INK, ORANGE, PEER_NAMES, SKY, figure
 
 Events = Mapping[str, Sequence[int]]
@@ -20,18 +20,36 @@ def cycles_a_tile(consumers: Sequence[Events]) -> float:
     return statistics.median(b - a for pairs in starts for a, b in pairs)
 
 
+def softmaxes(findings: Mapping[str, Sequence[Events]], origin: str) -> Table:
+    """The study `attention_timeline`: how long a softmax is, and how much of it both are in one."""
+    rows: list[list[str | float]] = []
+    for step, consumers in findings.items():
+        ours, theirs = ([*zip(each["scored"], each["weighed"], strict=True)] for each in consumers)
+        lengths = [end - begin for begin, end in ours + theirs]
+        both = sum(max(min(b, d) - max(a, c), 0) for a, b in ours for c, d in theirs)
+        cycles = round(cycles_a_tile(consumers)), round(statistics.median(lengths))
+        rows.append([_TITLES[step], *cycles, f"{2 * both / sum(lengths):.0%}"])
+    return Table(["step", "cycles a tile", "cycles a softmax", "both in it at once"], rows, origin)
+
+
 def timeline(
-    findings: Mapping[str, Sequence[Events]], origin: str, first: int = 12, cycles: int = 9000
+    findings: Mapping[str, Sequence[Events]],
+    origin: str,
+    steps: Sequence[str] = tuple(_TITLES),
+    first: int = 12,
+    cycles: int = 9000,
 ) -> Picture:
     """The study `attention_timeline`, for so many cycles from the `first` turn of the loop on."""
-    drawing, panels = figure(5.4, rows=len(findings), origin=origin, sharex=True)
+    drawing, _ = figure(1.1 + 1.45 * len(steps), rows=len(steps), origin=origin, sharex=True)
+    panels = drawing.axes
     bars = {
         "scores": ("scores_started", "scored", BLUE, -0.27),
         "weighted sums, until waited for": ("sums_started", "summed", SKY, 0.0),
         "softmax": ("scored", "weighed", ORANGE, 0.27),
     }
     words = []
-    for axes, (step, consumers) in zip(panels, findings.items(), strict=True):
+    for axes, step in zip(panels, steps, strict=True):
+        consumers = findings[step]
         zero = min(each["scores_started"][first] for each in consumers)
         for lane, events in enumerate(consumers):
             for label, (begin, end, colour, shift) in bars.items():
@@ -49,7 +67,7 @@ def timeline(
     return Picture.of(
         drawing,
         "Timelines of two consumers. In step 2 each does one thing at a time. From step 3 on it "
-        f"starts both products before its softmax. {'. '.join(words)}.",
+        f"starts both products before its softmax. Step {'. Step '.join(words)}.",
     )
 
 
@@ -88,11 +106,12 @@ def schedule(blocks: int = 4, heads: int = 4, tiles: int = 6) -> Picture:
 def speeds(findings: Mapping[str, Sequence[Mapping[str, Any]]], origin: str) -> Picture:
     """The study `attention_lengths`."""
     colours = {"hpclab": BLUE, "flash2": ORANGE, "cudnn": GREEN}
+    titles = {"forward": "no mask", "causal": "causal"}
     drawing, panels = figure(3.6, columns=len(findings), origin=origin, sharey=True)
     words = []
     for axes, (kind, rows) in zip(panels, findings.items(), strict=True):
         lengths = [row["length"] for row in rows]
-        words.append(kind.capitalize())
+        words.append(titles[kind].capitalize())
         for rival in rows[0]["us"]:
             rates = [row["flops"] / row["us"][rival] / 1e6 for row in rows]
             label = PEER_NAMES.get(rival, rival)
@@ -101,7 +120,7 @@ def speeds(findings: Mapping[str, Sequence[Mapping[str, Any]]], origin: str) -> 
         axes.set_xscale("log", base=2)
         axes.set_xticks(lengths[::2], [f"{length:,}" for length in lengths[::2]])
         axes.set_xlabel("tokens in a sequence")
-        axes.set_title(kind, loc="left", fontsize=10)
+        axes.set_title(titles[kind], loc="left", fontsize=10)
         axes.grid(axis="y", color=IDLE)
     panels[0].set(ylabel="useful arithmetic (TFLOP/s)", ylim=(0, None))
     panels[0].legend(frameon=False, fontsize=9, loc="lower right")
