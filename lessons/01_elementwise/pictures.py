@@ -72,18 +72,19 @@ def tile_banks(word_of: Callable[[Any, Any], Any], col: int = 2) -> Picture:
     image = left.imshow(banks, cmap="viridis", vmin=0, vmax=31)
     left.bar(col, 32, 1, bottom=-0.5, fill=False, edgecolor=RED, linewidth=1.5)
     left.set(xlabel="col", ylabel="row", ylim=(31.5, -0.5), title="the bank of each element")
-    drawing.colorbar(image, ax=left, label="bank", shrink=0.9)
+    drawing.colorbar(image, ax=left, shrink=0.9)
     hits = np.bincount(banks[:, col], minlength=32)
     right.bar(range(32), hits, color=RED if hits.max() > 1 else GREEN)
-    right.set(xlabel="bank", ylabel="words wanted", ylim=(0, 33), title=f"reading column {col}")
     passes = f"{hits.max()} passes" if hits.max() > 1 else "one pass"
+    right.set(xlabel="bank", ylabel="words wanted", ylim=(0, 33))
+    right.set_title(f"reading column {col}: {passes}")
     alt = f"A tile coloured by bank. Column {col} lies in {np.count_nonzero(hits)} of the 32 banks"
     return Picture.of(drawing, f"{alt}, so reading it takes {passes}.")
 
 
 def warp_in_a_tile() -> Picture:
     """The part of a 64x64 tile that warp 0 of transpose step 5 takes in its first turn."""
-    drawing, (left, right) = figure(3.9, columns=2, width_ratios=[3, 1])
+    drawing, (left, right) = figure(3.9, columns=2, width_ratios=[5, 2])
     for lane in range(32):
         vector, line = lane % 8, lane // 8
         colour = (BLUE, SKY)[vector % 2]
@@ -91,10 +92,12 @@ def warp_in_a_tile() -> Picture:
         right.bar(line + 0.5, 4, 0.9, bottom=4 * vector, color=colour, edgecolor="white")
         ink = "white" if colour == BLUE else INK
         right.text(line + 0.5, 4 * vector + 2, str(lane), ha="center", va="center", color=ink)
-    left.set(xlim=(0, 32), ylim=(12, 0), xticks=range(0, 33, 4), yticks=range(0, 13, 4))
-    right.set(xlim=(0, 5), ylim=(32, 0), xticks=range(5), yticks=range(0, 33, 4))
-    left.set(xlabel="col", ylabel="row", title="filling the tile: a line is a row")
-    right.set(xlabel="col", ylabel="row", title="emptying it: a column")
+    left.set(xlim=(0, 32), ylim=(4, 0), xticks=range(0, 33, 4), box_aspect=0.3, anchor="N")
+    left.set_yticks(np.arange(4) + 0.5, map(str, range(4)))
+    right.set(xlim=(0, 4), ylim=(32, 0), yticks=range(0, 33, 4))
+    right.set_xticks(np.arange(4) + 0.5, map(str, range(4)))
+    left.set(xlabel="col", ylabel="row", title="filling the tile: 4 rows")
+    right.set(xlabel="col", ylabel="row", title="emptying it: 4 columns")
     alt = "The 32 lanes of a warp take 8 vectors from each of 4 rows, and later from 4 columns."
     return Picture.of(drawing, alt)
 
@@ -137,13 +140,15 @@ def roofline(points: list[dict[str, float]], origin: str) -> Picture:
     corners = np.array([1 / 16, ridge, 2 * intensity.max()])
     axes.loglog(corners, np.minimum(corners * bandwidth, peak), color=GREY, label="the two limits")
     axes.loglog(intensity, rate, "o", color=BLUE, label="one kernel, with more and more arithmetic")
-    axes.axvline(ridge, color=GREY, linestyle=":")
+    axes.plot([ridge, ridge], [bandwidth / 1.2, peak], color=GREY, linestyle=":")
     axes.axvline(1 / 8, color=ORANGE, linestyle="--")
     axes.text(0.135, peak / 1.5, "ReLU", color=ORANGE)
     axes.text(1.3, bandwidth / 1.1, f"memory: {1e3 * bandwidth:,.0f} GB/s")
     axes.text(ridge * 2.5, peak / 1.7, f"float32 arithmetic: {peak:.0f} TFLOP/s")
-    axes.text(ridge * 1.1, bandwidth / 1.1, f"they meet at {ridge:.0f} operations a byte")
+    axes.text(ridge * 1.1, bandwidth / 1.1, f"the ridge: {ridge:.0f} operations a byte")
     axes.set(xlabel="intensity (operations a byte)", ylabel="rate (TFLOP/s)")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_major_formatter("{x:g}")
     axes.legend(loc="lower right", framealpha=1, edgecolor="white")
     alt = f"The roofline: the rate rises with intensity up to {ridge:.0f} operations a byte"
     return Picture.of(drawing, f"{alt}, and is flat at {peak:.0f} TFLOP/s beyond.")
