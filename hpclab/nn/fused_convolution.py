@@ -17,6 +17,7 @@ class FusedConvolution(nn.Module):
     def __init__(self, conv: Any, norm: Any, activation: str | None) -> None:
         super().__init__()
         self.conv, self.activation = copy.deepcopy(conv), activation
+        self.normed = norm is not None
         weight, bias = (conv.weight, conv.bias) if norm is None else _folded(conv, norm)
         if weight.dim() == 4:
             weight = weight.contiguous(memory_format=torch.channels_last)
@@ -27,6 +28,11 @@ class FusedConvolution(nn.Module):
         return f"activation={self.activation}"
 
     def forward(self, input: Tensor, residual: Any = None) -> Tensor:
+        if self.normed and input.dim() == len(self.conv.stride) + 1:
+            raise ValueError(  # a BatchNorm1d would take the positions for its channels
+                "a convolution that is fused with a batch norm needs a batch dimension, "
+                f"but `input` has shape {tuple(input.shape)}"
+            )
         if residual is None or self._can_add(input, residual):
             return convolve(self.conv, input, residual=residual, activation=self.activation)
         total = elementwise.add(convolve(self.conv, input), residual)

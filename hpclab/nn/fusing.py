@@ -1,4 +1,4 @@
-"""Trace a model, and find what each convolution can take in."""
+"""Find what each convolution of a traced model can take in."""
 
 import copy
 import operator
@@ -12,6 +12,7 @@ from hpclab.nn.changes import check_model
 from hpclab.nn.drop_in import is_plain, objection
 from hpclab.nn.fused_convolution import FusedConvolution
 from hpclab.nn.patching import patch, unpatch
+from hpclab.nn.tracing import trace, update
 
 _NORM_AFTER = {
     nn.Conv1d: nn.BatchNorm1d,
@@ -35,7 +36,9 @@ def fuse_for_inference(model: nn.Module) -> fx.GraphModule:
     `torch.fx` can trace, and the copy is fastest on channels-last images.
     """
     check_model("fuse_for_inference", model)
-    traced = _trace(copy.deepcopy(model).eval().requires_grad_(False))
+    model = copy.deepcopy(model).eval().requires_grad_(False)
+    unpatch(model)
+    traced = trace("fuse_for_inference", model)
     for node in list(traced.graph.nodes):
         if _layer(traced, node, *_IDLE) is not None and node.args:
             node.replace_all_uses_with(node.args[0])
@@ -48,26 +51,6 @@ def fuse_for_inference(model: nn.Module) -> fx.GraphModule:
     traced.recompile()
     patch(traced)
     return traced.eval()
-
-
-class _Tracer(fx.Tracer):
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        is_ours = type(m).__module__.startswith("hpclab.")
-        return is_ours or super().is_leaf_module(m, module_qualified_name)
-
-
-def _trace(model: nn.Module) -> fx.GraphModule:
-    unpatch(model)
-    name, tracer = type(model).__name__, _Tracer()
-    if tracer.is_leaf_module(model, ""):
-        model = nn.Sequential(model)
-    try:
-        return fx.GraphModule(model, tracer.trace(model), name)
-    except Exception as error:  # the model's own code runs on stand-ins, and may raise anything
-        raise ValueError(
-            f"fuse_for_inference: torch.fx cannot trace {name}: {error}. "
-            "Fuse the parts that it can, or use `patch`"
-        ) from error
 
 
 def _fuse(traced: fx.GraphModule, first: fx.Node, conv: nn.Module) -> None:
@@ -122,16 +105,19 @@ def _may_write(traced: fx.GraphModule, node: fx.Node) -> bool:
     if node.op == "call_module":
         return bool(getattr(traced.get_submodule(str(node.target)), "inplace", False))
     name = getattr(node.target, "__name__", str(node.target))
-    writes = name.endswith("_") or name == "setitem" or "out" in node.kwargs
+    writes = name.endswith("_") or name in ("setitem", "update") or "out" in node.kwargs
     return writes or bool(node.kwargs.get("inplace"))
 
 
 def _added_to(value: fx.Node, node: fx.Node) -> fx.Node | None:
-    if node.op == "call_module" or node.target not in _SUMS or node.kwargs or len(node.args) != 2:
+    target, args = node.target, node.args
+    if target is update and args[2] == "iadd":
+        target, args = "add_", args[:2]
+    if node.op == "call_module" or target not in _SUMS or node.kwargs or len(args) != 2:
         return None
-    left, right = node.args
+    left, right = args
     other = right if left is value else left
-    changes_other = node.target == "add_" and other is left
+    changes_other = target == "add_" and other is left
     return (
         other if isinstance(other, fx.Node) and other is not value and not changes_other else None
     )

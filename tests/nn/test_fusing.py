@@ -1,6 +1,7 @@
 """`fuse_for_inference` takes in what it may, and nothing that would change the result."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -46,6 +47,30 @@ def sum_changes_the_other(m, x):
     return x
 
 
+def sum_in_place(m, x):
+    y = m.conv(x)
+    y += x
+    return m.relu(y)
+
+
+def sum_seen_by_another_name(m, x):
+    y = alias = m.conv(x)
+    y += x
+    return alias
+
+
+def view_changes_before_the_sum(m, x):
+    y, half = m.conv(x), x[:, :4]
+    half *= 2
+    return y + x
+
+
+def number_keeps_its_value(m, x):
+    size = larger = x.size(0)
+    larger += 1
+    return m.conv(x) * size * larger
+
+
 # The formula, and the nodes that are left of it.
 FORMULAS = {
     "all": (lambda m, x: m.relu(x + m.drop(m.norm(m.conv(x)))), 1),
@@ -59,6 +84,10 @@ FORMULAS = {
     "read twice": (read_twice, 4),
     "input changes": (input_changes_before_the_sum, 3),
     "other changes": (sum_changes_the_other, 2),
+    "+=": (sum_in_place, 1),
+    "+= with an alias": (sum_seen_by_another_name, 2),
+    "*= of a view": (view_changes_before_the_sum, 4),
+    "+= of a number": (number_keeps_its_value, 5),
     "batch statistics": (lambda m, x: m.live(m.conv(x)), 2),
 }
 ACTIVATIONS = {
@@ -128,3 +157,24 @@ def test_a_layer_with_a_hook_stays():
 def test_a_model_that_cannot_be_traced_is_refused():
     with pytest.raises(ValueError, match=r"cannot trace Block: .*control flow"):
         hpclab.fuse_for_inference(Block(lambda m, x: x if x.sum() > 0 else m.conv(x)))
+
+
+def test_a_pickled_copy_still_writes_in_place(device):
+    model, x = Block(view_changes_before_the_sum).to(device), images(device)
+    fused = pickle.loads(pickle.dumps(hpclab.fuse_for_inference(model)))
+    assert_close(fused(x.clone()), model(x.clone()))
+
+
+def test_what_a_trace_would_leave_out_is_refused():
+    hooked, changed = nn.Sequential(nn.ReLU()), nn.Sequential(nn.ReLU())
+    hooked.register_forward_hook(lambda module, args, out: 2 * out)
+    changed.forward = torch.neg
+    for model in hooked, changed:
+        with pytest.raises(ValueError, match="has a hook or a `forward` of its own"):
+            hpclab.fuse_for_inference(model)
+
+
+def test_a_folded_norm_needs_a_batch():
+    fused = hpclab.fuse_for_inference(nn.Sequential(nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4)))
+    with pytest.raises(ValueError, match="needs a batch dimension"):
+        fused(torch.ones(4, 4))
