@@ -21,7 +21,7 @@ from hpclab.ops.reduction.sum import sum_to
 def project(x: Tensor, *layers: Any) -> Sequence[Tensor]:
     """`layer(x)` for each. Autograd would add up the gradients that they send to `x` in pairs."""
     wanted = x.requires_grad and torch.is_grad_enabled()
-    if not wanted or not all(is_plain(layer, Linear) for layer in layers):
+    if not wanted or x.dim() < 2 or not all(is_plain(layer, Linear) for layer in layers):
         return [layer(x) for layer in layers]
     tensors = []
     for layer in layers:

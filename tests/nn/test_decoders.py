@@ -114,3 +114,10 @@ def test_frozen_layers_get_no_gradient_and_pass_one_on(device):
     for frozen in layer.mlp, layer.self_attn.k_proj.weight, layer.self_attn.v_proj.bias:
         frozen.requires_grad_(False)
     check_step(patched(model), model, input_ids=ids, labels=ids)
+
+
+def test_an_mlp_takes_a_lone_vector(device):
+    theirs = decoder(device).model.layers[0].mlp
+    x = torch.randn(theirs.hidden_size, device=device, requires_grad=True)
+    ours, expected = (torch.autograd.grad(mlp(x).sum(), x)[0] for mlp in (patched(theirs), theirs))
+    assert_close(ours, expected)
