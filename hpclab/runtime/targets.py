@@ -43,6 +43,7 @@ class Target:
 
 # One value for the whole process, because backward passes run on autograd's own thread.
 override: str | None = None
+_planned_for: torch.device | None = None
 
 
 @contextlib.contextmanager
@@ -67,8 +68,21 @@ def target(name: str) -> Iterator[None]:
         override = previous
 
 
+@contextlib.contextmanager
+def planning_for(device: torch.device) -> Iterator[None]:
+    """Have meta tensors stand for those of `device`, within a `with` block."""
+    global _planned_for
+    previous, _planned_for = _planned_for, device
+    try:
+        yield
+    finally:
+        _planned_for = previous
+
+
 def target_of(device: torch.device) -> Target:
     """The target for tensors on `device`, with the override applied."""
+    if _planned_for is not None and device.type == "meta":
+        device = _planned_for
     return _target(device, override)
 
 

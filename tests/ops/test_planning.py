@@ -5,7 +5,7 @@ import torch
 
 import hpclab
 from hpclab.course.settings import under
-from hpclab.runtime import watch
+from hpclab.runtime import Target, targets, watch
 from tests.ops.case import Make
 from tests.ops.products import meta
 from tests.ops.table import TYPICAL
@@ -19,6 +19,24 @@ def test_the_answer_follows_the_target_and_the_alignment():
     assert hpclab.kernels_of(hpclab.linear, a[:, 1:], weight=a[:, 1:]) == [PORTABLE]
     with hpclab.target("sm_86"):
         assert hpclab.kernels_of(hpclab.matmul, a, a.T) == [PORTABLE]
+
+
+def test_the_answer_follows_the_number_of_multiprocessors():
+    a, split = torch.empty(256, 1024, dtype=torch.float16), "03_gemm/kernels/split_k.cu"
+    with hpclab.target("sm_80"):
+        assert hpclab.kernels_of(hpclab.matmul, a, a.T) == [PORTABLE]
+        assert hpclab.kernels_of(hpclab.matmul, a.to("meta"), a.to("meta").T) == [PORTABLE, split]
+
+
+def test_a_gpu_need_not_be_one_of_the_named_targets(monkeypatch):
+    monkeypatch.setattr(targets, "_target", lambda *_: Target("sm_121", 99 * 1024, 48))
+    a = torch.empty(4096, 4096, dtype=torch.float16)
+    assert hpclab.kernels_of(hpclab.matmul, a, a) == [PORTABLE]
+
+
+def test_a_sparse_tensor_is_refused():
+    with pytest.raises(TypeError, match="must be a dense tensor"):
+        hpclab.kernels_of(hpclab.relu, torch.eye(2).to_sparse())
 
 
 def test_nothing_is_run():
