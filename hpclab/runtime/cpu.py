@@ -4,8 +4,10 @@ import ctypes
 import itertools
 import os
 import re
+import sys
 import warnings
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,15 @@ def skip_notice() -> None:
     """For callers that tell the user about the emulator themselves."""
     global _notice_due
     _notice_due = False
+
+
+def _level_of_the_user() -> int:
+    """The `stacklevel` of the nearest frame that is neither the library's nor torch's."""
+    level = 1
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("hpclab", "torch"):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 class CpuProgram:
@@ -71,7 +82,7 @@ class CpuKernel:
             warnings.warn(
                 "hpclab runs CPU tensors on its emulator, which is for learning and debugging: "
                 "it is far slower than PyTorch. Move the tensors to a GPU for speed.",
-                stacklevel=3,
+                stacklevel=_level_of_the_user(),
             )
         return emulator.launch(
             self._program,

@@ -171,6 +171,15 @@ def test_the_emulator_gives_notice_once(monkeypatch):
     assert ["emulator" in str(warning.message) for warning in caught] == [True]
 
 
+@pytest.mark.parametrize("call", [hpclab.relu, hpclab.nn.ReLU()])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_the_notice_names_the_callers_line(call, requires_grad, monkeypatch):
+    monkeypatch.setattr(cpu, "_notice_due", True)
+    with pytest.warns(UserWarning, match="emulator") as caught:
+        call(torch.ones(3, requires_grad=requires_grad))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
 @pytest.mark.gpu
 def test_a_target_newer_than_the_gpu_is_refused():
     if torch.cuda.get_device_capability() >= (12, 0):
