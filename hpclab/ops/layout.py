@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 PACK_BYTES = 16  # the widest load or store of one thread
+NULL = bytes(8)  # a null pointer, as a field of a struct
 
 
 def ceil_div(total: int, part: int) -> int:

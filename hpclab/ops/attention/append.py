@@ -13,7 +13,7 @@ from hpclab.ops.elementwise.arithmetic import CAST
 from hpclab.ops.elementwise.rope import check_rotation
 from hpclab.ops.gemm.arguments import check_rank, check_sizes, operands
 from hpclab.ops.kernels import kernel
-from hpclab.ops.reduction.norm_arguments import check_companions, check_number
+from hpclab.ops.reduction.norm_arguments import check_companions, rms_eps
 from hpclab.ops.registry import Operator, public
 from hpclab.runtime.replay import replayed
 
@@ -136,7 +136,7 @@ def rope_and_cache(
     check_companions(_NAME, query, query.shape[3:], query_norm=query_norm, key_norm=key_norm)
     _check_heads(query, key, value)
     _check_caches(key, key_cache, value_cache, lengths, page_table)
-    eps = torch.finfo(torch.float32).eps if eps is None else check_number(_NAME, "eps", eps)
+    eps = rms_eps(_NAME, eps)
     tensors = query, key, value, cos, sin, key_cache, value_cache, lengths, page_table
     tensors += (query_norm, key_norm)  # type: ignore[assignment]
     if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):

@@ -9,7 +9,7 @@ import torch
 
 from hpclab.ops.attention.problem import Gradients, Problem, heads_together, on_tensor_cores
 from hpclab.ops.kernels import kernel
-from hpclab.ops.layout import ceil_div
+from hpclab.ops.layout import NULL, ceil_div
 from hpclab.runtime import Target, target_of
 
 BY_KEYS = "05_attention/kernels/backward/final.cu"
@@ -128,5 +128,5 @@ def _workspace(problem: Problem, with_dq: bool) -> tuple[Any, ...]:
     def floats(width: int) -> torch.Tensor:
         return problem.q.new_empty((heads, strips * _STRIP, width), dtype=torch.float32)
 
-    dq = floats(problem.padded_size) if with_dq else bytes(8)
+    dq = floats(problem.padded_size) if with_dq else NULL
     return floats(2), dq, struct.pack("<q", strips)

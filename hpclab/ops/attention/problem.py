@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hpclab.ops.gemm.product import is_aligned
+from hpclab.ops.layout import NULL
 from hpclab.ops.seeds import keeping
 from hpclab.runtime import Target
 
@@ -18,7 +19,6 @@ LONGEST = 2**27  # rows of a sequence: 16 times a row's number must fit 32 bits
 
 _CACHED_BYTES = 64 << 20  # a little more than L2 holds: balance is worth some misses
 _FARTHEST_ROW = 16 << 32  # bytes: kernels count a row's stride in packs, in 32 bits
-_NULL = bytes(8)
 _MASK_KINDS = {torch.bool: 1, torch.float32: 2}  # any other has the queries' dtype
 _MASK_LIKE_QUERIES = 3
 
@@ -114,7 +114,7 @@ class Problem:
         """The struct `Problem`."""
         tensors = [*map(heads, (self.q, self.k, self.v, self.out, self.lse))]
         packing = self.packing
-        offsets = (packing.query_offsets, packing.key_offsets) if packing else (_NULL, _NULL)
+        offsets = (packing.query_offsets, packing.key_offsets) if packing else (NULL, NULL)
         _, head_count, queries, size = self.q.shape
         _, key_heads, keys, value_size = self.v.shape
         window = [
@@ -146,7 +146,7 @@ class Problem:
 
     def _dropout_struct(self) -> tuple[Any, ...]:
         threshold, boost = keeping(self.dropout)
-        return self.seed if self.dropout > 0 else _NULL, struct.pack("<If", threshold, boost)
+        return self.seed if self.dropout > 0 else NULL, struct.pack("<If", threshold, boost)
 
 
 @dataclass(frozen=True, slots=True)

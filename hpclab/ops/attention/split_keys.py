@@ -11,11 +11,10 @@ from torch import Tensor
 from hpclab.ops.attention.arguments import with_aligned_rows
 from hpclab.ops.attention.problem import COMPILED_SIZES, heads, on_tensor_cores
 from hpclab.ops.kernels import instance, kernel
-from hpclab.ops.layout import ceil_div, divisor_struct
+from hpclab.ops.layout import NULL, ceil_div, divisor_struct
 from hpclab.runtime import Module, Target, target_of
 
 SOURCE: str | Module = "05_attention/kernels/decode/final.cu"
-_NULL = bytes(8)
 _PARTIAL_BYTES = 24  # the struct `Partial`
 _WARP = 32
 _SATURATING = 0.7  # a wave that is less full than this cannot keep the memory busy
@@ -95,7 +94,7 @@ def launch(tensors: tuple[Any, ...], scale: float) -> None:
     if splits > 1:
         scratch = q.new_empty(splits * rows * (size + 2), dtype=torch.float32)
         sums, normalisers = scratch, scratch[splits * rows * size :]
-    pointers = (_NULL if each is None else each for each in (out, lse, sums, normalisers))
+    pointers = (NULL if each is None else each for each in (out, lse, sums, normalisers))
     output = *pointers, struct.pack("<q2i", rows, size, splits)
     cache = (
         *heads(k),

@@ -9,7 +9,7 @@ from hpclab.ops.convolution.hopper_walk import CHUNK, KERNELS, nhwc
 from hpclab.ops.convolution.problem import Problem, box
 from hpclab.ops.gemm.hopper_tiling import LINE, Tiling
 from hpclab.ops.kernels import kernel
-from hpclab.ops.layout import ceil_div
+from hpclab.ops.layout import NULL, ceil_div
 from hpclab.runtime import TensorMap, target_of
 
 SOURCE = f"{KERNELS}/final.cu"
@@ -53,7 +53,7 @@ def run(problem: Problem, images: Tensor, filters: Tensor) -> None:
     )
     facts = problem.y.padding, problem.x.padding, problem.filters, problem.flipped
     layer = (
-        bytes(8) if problem.bias is None else problem.bias,
+        NULL if problem.bias is None else problem.bias,
         box(tiles) + struct.pack("<6i4x", math.prod(tiles), *facts, problem.residual is not None),
     )
     stage = 1024 * ceil_div(math.prod(patches.box) * images.itemsize, 1024)

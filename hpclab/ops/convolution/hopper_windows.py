@@ -11,7 +11,7 @@ from hpclab.ops.convolution.hopper_walk import CHUNK, KERNELS, Sweep, nhwc
 from hpclab.ops.convolution.problem import Problem
 from hpclab.ops.gemm.hopper_tiling import LINE, Tiling
 from hpclab.ops.kernels import kernel
-from hpclab.ops.layout import ceil_div
+from hpclab.ops.layout import NULL, ceil_div
 from hpclab.runtime import TensorMap, target_of
 
 SOURCE = f"{KERNELS}/windows.cu"
@@ -97,7 +97,7 @@ def _run_phase(
     ]
     flags = has_residual, problem.before is not None, beside
     layer = (
-        bytes(8) if problem.bias is None else problem.bias,
+        NULL if problem.bias is None else problem.bias,
         struct.pack("<7i4x", pixels, problem.filters, stages, first_loads, *flags),
     )
     template = tiling.name, images.dtype, major, problem.activation_name

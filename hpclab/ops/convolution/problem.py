@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from hpclab.ops.gemm.product import is_aligned
-from hpclab.ops.layout import PACK_BYTES, strides_struct
+from hpclab.ops.layout import NULL, PACK_BYTES, strides_struct
 
 KERNELS = "04_convolution/kernels"
 CHANNEL = 2  # the dimension, of [images, groups, channels, rows, columns]
-_NULL = bytes(8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +118,7 @@ class Problem:
         """The struct `Output`."""
         others = self.bias, self.residual, self.before
         packed = all(t is None or has_packs(t) for t in (self.out, self.residual, self.before))
-        pointers = (_NULL if tensor is None else tensor for tensor in others)
+        pointers = (NULL if tensor is None else tensor for tensor in others)
         return *images(self.out), *pointers, struct.pack("<2i", self.filters, packed)
 
 

@@ -11,7 +11,7 @@ from hpclab.ops.elementwise.arithmetic import ADD
 from hpclab.ops.gemm.accumulate import accumulate
 from hpclab.ops.gemm.batches import multiply_into, readable
 from hpclab.ops.kernels import instance, kernel
-from hpclab.ops.layout import ceil_div
+from hpclab.ops.layout import NULL, ceil_div
 from hpclab.ops.reduction import lines
 from hpclab.ops.reduction.cross_entropy import SOURCE, THREADS, labels_struct, summary
 from hpclab.ops.reduction.sum import sum_to
@@ -110,7 +110,7 @@ class ChunkedLoss:
         if differentiate:
             states = logits.new_zeros((rows, op.state_floats), dtype=torch.float32)
             labelled = logits.new_empty((rows, 1))
-            factors = bytes(8) if grad is None else grad[part]
+            factors = NULL if grad is None else grad[part]
             fields = *labels, states, labelled, factors, struct.pack("<qf4x", rows, self.boost)
             name = instance("GradientInPlace", op.name, dtype, weights)
             in_place = lines.Op(_IN_PLACE, name, op.state_floats, fields, _IN_PLACE_IN_CLUSTER)

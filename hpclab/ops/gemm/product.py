@@ -6,11 +6,10 @@ from typing import Any
 
 from torch import Tensor
 
-from hpclab.ops.layout import PACK_BYTES
+from hpclab.ops.layout import NULL, PACK_BYTES
 
 _STRIDES = struct.Struct("<3q")
 _SHAPE = struct.Struct("<4i")
-_NULL = bytes(8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +55,7 @@ class Product:
 
     def epilogue(self) -> tuple[Any, ...]:
         """The struct `Epilogue`."""
-        before = _NULL if self.before is None else self.before
+        before = NULL if self.before is None else self.before
         scales = float(self.alpha), float(self.beta)
         return *matrices(self.out), *matrices(self.addend), before, *scales
 
@@ -64,7 +63,7 @@ class Product:
 def matrices(tensor: Tensor | None) -> tuple[Any, ...]:
     """The struct `Matrices`, for a tensor of three dimensions."""
     if tensor is None:
-        return _NULL, _STRIDES.pack(0, 0, 0)
+        return NULL, _STRIDES.pack(0, 0, 0)
     return tensor, _STRIDES.pack(*tensor.stride())
 
 

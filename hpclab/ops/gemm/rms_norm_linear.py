@@ -13,7 +13,7 @@ from hpclab.ops.gemm.product import is_aligned, matrices
 from hpclab.ops.kernels import kernel
 from hpclab.ops.layout import PACK_BYTES, ceil_div
 from hpclab.ops.reduction.layer_norm import rms_norm
-from hpclab.ops.reduction.norm_arguments import check_companions, check_number
+from hpclab.ops.reduction.norm_arguments import check_companions, rms_eps
 from hpclab.ops.registry import Operator, public
 from hpclab.runtime.replay import replayed
 
@@ -102,7 +102,7 @@ def rms_norm_linear(
     n, k = weight.shape
     check_companions(_NAME, input, (k,), norm_weight=norm_weight)
     check_companions(_NAME, input, (n,), bias=bias)
-    eps = torch.finfo(torch.float32).eps if eps is None else check_number(_NAME, "eps", eps)
+    eps = rms_eps(_NAME, eps)
     if not isinstance(gated, bool):
         raise TypeError(f"{_NAME}: `gated` must be a bool, not {type(gated).__name__}")
     if gated and n % 2:

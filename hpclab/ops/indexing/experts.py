@@ -10,7 +10,7 @@ from hpclab.ops.elementwise.arithmetic import CAST
 from hpclab.ops.indexing.groups import group, pack_width
 from hpclab.ops.indexing.indexed import INDICES
 from hpclab.ops.kernels import kernel
-from hpclab.ops.layout import ceil_div
+from hpclab.ops.layout import NULL, ceil_div
 from hpclab.ops.reduction.softmax import softmax
 from hpclab.ops.reduction.topk import topk
 from hpclab.ops.registry import Operator, public
@@ -36,7 +36,7 @@ def _run_places(experts: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def _choices(places: Tensor, weights: Tensor | None, packs: int) -> tuple[Any, ...]:
     """The struct `Choices`."""
     sizes = layout.strides_struct([places.numel()]), layout.shape_struct([places.shape[1], packs])
-    return places.contiguous(), bytes(8) if weights is None else weights.contiguous(), *sizes
+    return places.contiguous(), NULL if weights is None else weights.contiguous(), *sizes
 
 
 def _matrix(tensor: Tensor) -> tuple[Any, ...]:

@@ -11,11 +11,10 @@ from torch import Tensor
 from hpclab.ops import layout
 from hpclab.ops.elementwise.permute import copy_into
 from hpclab.ops.kernels import instance, kernel
-from hpclab.ops.layout import PACK_BYTES, ceil_div, power_of_two
+from hpclab.ops.layout import NULL, PACK_BYTES, ceil_div, power_of_two
 from hpclab.ops.quantization.schemes import ROW, STORED_AS, TENSOR
 from hpclab.ops.reduction.row_norm import Holding
 
-_NULL = bytes(8)
 _USUAL_PACKS = 4
 _MOST_PACKS = 8  # of all inputs together
 _LARGEST_TEAM = 1024
@@ -134,7 +133,7 @@ def rows_struct(*matrices: Tensor) -> tuple[Any, ...]:
 
 def scales_struct(scale: Tensor, zero_point: Tensor | None) -> tuple[Any, ...]:
     """The zero points must be contiguous."""
-    return dense(scale), _NULL if zero_point is None else zero_point
+    return dense(scale), NULL if zero_point is None else zero_point
 
 
 def encode(

@@ -11,8 +11,7 @@ from hpclab.ops.kernels import kernel
 from hpclab.ops.layout import power_of_two
 from hpclab.ops.quantization import pieces, schemes
 from hpclab.ops.reduction import clusters, row_norm
-from hpclab.ops.reduction.layer_norm import _rms_eps, _sum_dtype
-from hpclab.ops.reduction.norm_arguments import check_companions, widest_pack
+from hpclab.ops.reduction.norm_arguments import check_companions, rms_eps, sum_dtype, widest_pack
 from hpclab.ops.registry import Operator, public
 from hpclab.runtime import target_of
 from hpclab.runtime.replay import replayed
@@ -28,7 +27,7 @@ def _allocate(
     values, scale = schemes.allocate(input, stored, by)
     if residual is None:
         return values, scale, input.new_empty(0)
-    return values, scale, input.new_empty(input.shape, dtype=_sum_dtype(input, residual))
+    return values, scale, input.new_empty(input.shape, dtype=sum_dtype(input, residual))
 
 
 def _run(
@@ -110,5 +109,5 @@ def rms_norm_quantize(
     check_companions(name, input, input.shape, residual=residual)
     format = schemes.check_format(name, dtype, "input", input)
     group = schemes.check_by(name, by, format, input.dim())
-    results = RMS_NORM_QUANTIZE(input, residual, weight, _rms_eps(name, eps), format.stored, group)
+    results = RMS_NORM_QUANTIZE(input, residual, weight, rms_eps(name, eps), format.stored, group)
     return results[:2] if residual is None else results

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from hpclab.ops.kernels import instance, kernel
-from hpclab.ops.layout import PACK_BYTES, ceil_div, power_of_two
+from hpclab.ops.layout import NULL, PACK_BYTES, ceil_div, power_of_two
 from hpclab.runtime import Target, target_of
 
 SOURCE = "06_quantization/kernels/w4a16/final.cu"
 _SIZES = struct.Struct("<3i3I")
-_NULL = bytes(8)
 _DEPTH = 128  # the values of k that a warp takes from a stage
 _SPANS = (128, 64, 32)
 _LONGEST = 1 << 22  # a block counts its bytes in 32 bits
@@ -132,7 +131,7 @@ def launch(
         shared = max(shared, target.shared_memory // 2 + 1024)
     lead = 1 if blocks > 2 * target.multiprocessors else 2
     per_group = ceil_div(1 << 32, group_size) if group_size < k else 0
-    pointers = [_NULL if t is None else t for t in (x, weight, scale, zero_point, bias, out)]
+    pointers = [NULL if t is None else t for t in (x, weight, scale, zero_point, bias, out)]
     problem = *pointers, _SIZES.pack(m, n, k, per_group, scale.numel() // n, lead)
     codes = instance("w4a16::Format", *astuple(format))
     tile = instance("w4a16::Tiling", *astuple(tiling))

@@ -8,10 +8,15 @@ from torch import Tensor
 
 from hpclab.ops import checks
 from hpclab.ops.reduction import row_norm
-from hpclab.ops.reduction.norm_arguments import check_companions, check_number, wanted_dtype
+from hpclab.ops.reduction.norm_arguments import (
+    check_companions,
+    check_number,
+    rms_eps,
+    sum_dtype,
+    wanted_dtype,
+)
 from hpclab.ops.registry import Operator, autocast_to_float32, public
 
-_RMS_EPS = torch.finfo(torch.float32).eps
 # Whether autocast widens rms_norm depends on torch's version.
 _RMS_WIDENS = torch._C._dispatch_has_kernel_for_dispatch_key("aten::rms_norm", "AutocastCUDA")
 
@@ -61,12 +66,8 @@ ROW_NORM = Operator(
 )
 
 
-def _sum_dtype(input: Tensor, residual: Tensor) -> torch.dtype:
-    return input.dtype if input.dtype == residual.dtype else torch.float32
-
-
 def _allocate_sum(input: Tensor, residual: Tensor) -> Tensor:
-    return input.new_empty(input.shape, dtype=_sum_dtype(input, residual))
+    return input.new_empty(input.shape, dtype=sum_dtype(input, residual))
 
 
 def _run_fused(
@@ -124,10 +125,6 @@ def _check(operator: str, input: Tensor, shape: Sequence[int], **vectors: Tensor
     return len(shape)
 
 
-def _rms_eps(operator: str, eps: float | None) -> float:
-    return _RMS_EPS if eps is None else check_number(operator, "eps", eps)
-
-
 def _rms_widened(input: Tensor) -> torch.dtype | None:
     return autocast_to_float32(input) if _RMS_WIDENS else None
 
@@ -165,7 +162,7 @@ def rms_norm(
     """
     dims = _check("rms_norm", input, normalized_shape, weight=weight)
     dtype = _rms_widened(input) or input.dtype
-    return ROW_NORM(input, weight, None, dims, _rms_eps("rms_norm", eps), False, dtype)[0]
+    return ROW_NORM(input, weight, None, dims, rms_eps("rms_norm", eps), False, dtype)[0]
 
 
 @public
@@ -184,6 +181,6 @@ def add_rms_norm(
     dims = _check("add_rms_norm", input, normalized_shape, weight=weight)
     checks.check_tensor("add_rms_norm", "residual", residual)
     check_companions("add_rms_norm", input, input.shape, residual=residual)
-    dtype = _rms_widened(input) or _sum_dtype(input, residual)
-    y, total, _ = ADD_RMS_NORM(input, residual, weight, dims, _rms_eps("add_rms_norm", eps), dtype)
+    dtype = _rms_widened(input) or sum_dtype(input, residual)
+    y, total, _ = ADD_RMS_NORM(input, residual, weight, dims, rms_eps("add_rms_norm", eps), dtype)
     return y, total

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hpclab.ops import layout
 from hpclab.ops.kernels import instance, kernel
-from hpclab.ops.layout import ceil_div, power_of_two
+from hpclab.ops.layout import NULL, ceil_div, power_of_two
 from hpclab.ops.reduction import clusters
 from hpclab.runtime import target_of
 from hpclab.runtime.targets import Target
@@ -25,7 +25,6 @@ _MAX_TEAM = 1024
 _MAX_PACKS = 8  # of all inputs together: 32 of a thread's 64 registers
 _MAX_SINGLES = 16  # likewise, where elements are held one to a register
 _FEWEST_PACKS = 2  # a shorter row with loose ends goes an element at a time
-_NULL = bytes(8)
 
 
 class Op(NamedTuple):
@@ -74,7 +73,7 @@ class _Plan:
     def job(self, inputs: Sequence[Tensor], out: Tensor | None) -> tuple[Any, ...]:
         pieces: list[Any] = [self.heading]
         for pointer, rest in zip(
-            [*inputs, _NULL if out is None else out], self.operands, strict=True
+            [*inputs, NULL if out is None else out], self.operands, strict=True
         ):
             pieces += pointer, rest
         return tuple(pieces)

@@ -10,6 +10,8 @@ from torch import Tensor
 from hpclab.ops import checks
 from hpclab.ops.layout import PACK_BYTES
 
+_RMS_EPS = torch.finfo(torch.float32).eps
+
 
 def check_number(operator: str, name: str, value: Any) -> float:
     if not isinstance(value, (int, float, np.number)) or isinstance(value, bool):
@@ -17,6 +19,14 @@ def check_number(operator: str, name: str, value: Any) -> float:
     if not value >= 0:
         raise ValueError(f"{operator}: `{name}` must be zero or more, not {value}")
     return float(value)
+
+
+def rms_eps(operator: str, eps: float | None) -> float:
+    return _RMS_EPS if eps is None else check_number(operator, "eps", eps)
+
+
+def sum_dtype(input: Tensor, residual: Tensor) -> torch.dtype:
+    return input.dtype if input.dtype == residual.dtype else torch.float32
 
 
 def check_companions(

@@ -10,7 +10,7 @@ from torch import Tensor
 from hpclab.ops.elementwise.arithmetic import CAST
 from hpclab.ops.elementwise.permute import copy_into
 from hpclab.ops.kernels import kernel
-from hpclab.ops.layout import PACK_BYTES, ceil_div, power_of_two
+from hpclab.ops.layout import NULL, PACK_BYTES, ceil_div, power_of_two
 from hpclab.ops.reduction import clusters
 from hpclab.ops.reduction.norm_arguments import gradient_like, widest_pack
 from hpclab.ops.reduction.sum import sum_to
@@ -21,7 +21,6 @@ _SLICED = "02_reduction/kernels/norm/sliced.cu"
 _BACKWARD = "02_reduction/kernels/norm_backward/final.cu"
 _FORWARD_IN_CLUSTER = "07_cuda13/kernels/cluster/norm.cu"
 _BACKWARD_IN_CLUSTER = "07_cuda13/kernels/cluster/norm_backward.cu"
-_NULL = bytes(8)
 
 _SLICE_THREADS = 256
 _MAX_SLICES = 1024  # of one row: each of its blocks merges them all
@@ -206,10 +205,10 @@ def backward(
     for dtype in dtypes:
         if dtype is None or (parts == 1 and dtype == vector_dtype):
             results.append(gradient_like(x, shape, dtype))
-            columns.append((_NULL, results[-1] if dtype else _NULL))
+            columns.append((NULL, results[-1] if dtype else NULL))
         else:
             results.append(x.new_empty((parts, *shape), dtype=torch.float32))
-            columns.append((results[-1], _NULL))
+            columns.append((results[-1], NULL))
     add, read = grad_sum is not None, (grad, grad_sum, x, weight, statistics)
     if cluster:
         sizes = rows, width, cluster.length(width, pack), parts
