@@ -34,6 +34,11 @@ def under(name: str | None) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext() if name is None else target(name)
 
 
+def portable(device: torch.device) -> contextlib.AbstractContextManager[None]:
+    """Have a Hopper GPU run the kernels that the others get, and not lesson 07's."""
+    return under("sm_80" if target_of(device).hopper else None)
+
+
 @contextlib.contextmanager
 def with_cudnn_search() -> Iterator[None]:
     """Let cuDNN time its algorithms for each new shape of a convolution, and keep the fastest."""

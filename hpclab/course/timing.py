@@ -4,6 +4,7 @@ Each runs as a CUDA graph, so Python's launch cost is left out. They take turns,
 heats up slows them alike. Inputs rotate through more memory than the L2 cache holds.
 """
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -60,6 +61,14 @@ def time_on_device(
     with torch.cuda.stream(stream):
         timers = {name: _Graph(calls, stream).time for name, calls in rivals.items()}
         return take_turns(timers, patient)
+
+
+def race(
+    rivals: Mapping[str, Callable[..., Any]], sets: Sequence[Sequence[Any]] = ((),)
+) -> dict[str, float]:
+    """Each rival's median microseconds on the device, with each of `sets` as its arguments."""
+    calls = {name: [functools.partial(f, *each) for each in sets] for name, f in rivals.items()}
+    return {name: each.us for name, each in time_on_device(calls).items()}
 
 
 def take_turns(timers: Mapping[str, Callable[[], float]], patient: bool) -> dict[str, Timing]:

@@ -12,7 +12,7 @@ import hpclab
 from hpclab.course import Study, timing
 from hpclab.course.checking import blank_outputs
 from hpclab.course.lessons import Lesson
-from hpclab.course.settings import meets, under
+from hpclab.course.settings import portable
 
 from .ladders.implicit import IMPLICIT, conv3x3
 from .ladders.layers import by_definition, layer
@@ -28,14 +28,7 @@ def times(rivals: Mapping[str, Function], make: Callable[[], Sequence[Tensor]]) 
     """Microseconds for each, on inputs that rotate."""
     first = make()
     count = timing.sets_to_rotate(sum(each.nbytes for each in first), first[0].device)
-    sets = [first, *(make() for _ in range(count - 1))]
-    calls = {name: [functools.partial(f, *each) for each in sets] for name, f in rivals.items()}
-    return {name: each.us for name, each in timing.time_on_device(calls).items()}
-
-
-def portable(device: torch.device) -> contextlib.AbstractContextManager[None]:
-    """This lesson's kernels, even on a GPU that has faster ones."""
-    return under("sm_80" if meets(device, "sm_80") else None)
+    return timing.race(rivals, [first, *(make() for _ in range(count - 1))])
 
 
 @contextlib.contextmanager

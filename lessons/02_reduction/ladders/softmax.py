@@ -136,10 +136,8 @@ SOFTMAX = Ladder(
 def race(problem: Problem, rivals: dict[str, Callable[[Tensor], Any]]) -> dict[str, Any]:
     """Time each rival, on copies of the input that rotate past the cache."""
     (x,) = problem.inputs
-    copies = [x.clone() for _ in range(timing.sets_to_rotate(x.nbytes, x.device))]
-    calls = {name: [functools.partial(f, each) for each in copies] for name, f in rivals.items()}
-    times = timing.time_on_device(calls)
-    return {"width": x.shape[1], "bytes": 2 * x.nbytes, "us": {n: t.us for n, t in times.items()}}
+    copies = [(x.clone(),) for _ in range(timing.sets_to_rotate(x.nbytes, x.device))]
+    return {"width": x.shape[1], "bytes": 2 * x.nbytes, "us": timing.race(rivals, copies)}
 
 
 def into_new_tensor(run: Callable[..., Any], x: Tensor) -> Any:

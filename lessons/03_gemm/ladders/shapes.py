@@ -1,5 +1,6 @@
 """Studies of shape: sizes beside cuBLAS, tile sizes, waves, split-K, and mma.sync's own limit."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -12,7 +13,7 @@ import hpclab
 from hpclab.course import Study, Work, ceil_div, multiprocessors, timing
 from hpclab.course.checking import Problem
 from hpclab.course.lessons import Lesson
-from hpclab.course.settings import under
+from hpclab.course.settings import portable
 from hpclab.ops.gemm import mma
 from hpclab.ops.gemm.mma import Tiling
 from hpclab.ops.gemm.product import Product
@@ -46,16 +47,14 @@ def race(
     del problem
     count = timing.sets_to_rotate(work.bytes(shape), device)
     sets = [work.inputs(shape, device) for _ in range(count)]
-    rivals = {**ours, "cublas": torch.matmul}
-    calls = {name: [functools.partial(f, *each) for each in sets] for name, f in rivals.items()}
-    us = {name: time.us for name, time in timing.time_on_device(calls).items()}
+    us = timing.race({**ours, "cublas": torch.matmul}, sets)
     m, n, k = shape
     return {"shape": shape, "flops": 2 * m * n * k, "us": us}
 
 
 def portable_matmul(a: Tensor, b: Tensor) -> Tensor:
     """Hopper would give 16-bit operands to lesson 07's kernels."""
-    with under("sm_80" if a.itemsize == 2 and target_of(a.device).hopper else None):
+    with portable(a.device) if a.itemsize == 2 else contextlib.nullcontext():
         return hpclab.matmul(a, b)
 
 

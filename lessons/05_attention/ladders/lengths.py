@@ -14,8 +14,7 @@ from hpclab.course.checking import WrongResultError
 from hpclab.course.fingerprints import prepare
 from hpclab.course.lessons import Lesson
 from hpclab.course.measuring import peers_of
-from hpclab.course.settings import under
-from hpclab.runtime import target_of
+from hpclab.course.settings import portable
 
 from . import work
 from .forward import FORWARD
@@ -24,11 +23,6 @@ LENGTHS = [512 << doublings for doublings in range(7)]
 TOKENS, HEADS = 16384, 16  # a batch has this many tokens, or else one sequence
 FEW_HEADS = 4  # at 16,384 tokens their scores are the most that step 1 can index
 LONGEST = 131072
-
-
-def portable(device: torch.device) -> str | None:
-    """The target under which a GPU runs this lesson's kernels."""
-    return "sm_80" if target_of(device).hopper else None
 
 
 def check_last_row(out: Tensor, q: Tensor, k: Tensor, v: Tensor) -> None:
@@ -74,7 +68,7 @@ def speeds(lesson: Lesson, device: torch.device) -> dict[str, list[dict[str, Any
         }
 
     kinds = {"forward": (False, False), "causal": (True, False), "train": (True, True)}
-    with under(portable(device)):
+    with portable(device):
         return {kind: [at(length, *how) for length in LENGTHS] for kind, how in kinds.items()}
 
 
@@ -93,18 +87,16 @@ def growth(lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
         for call in calls.values():
             check_last_row(call(), q, k, v)
         peaks = {name: peak_bytes(call, device) for name, call in calls.items()}
-        times = timing.time_on_device({name: [call] for name, call in calls.items()})
-        us = {name: each.us for name, each in times.items()}
-        return {"length": length, "us": us, "peak_bytes": peaks}
+        return {"length": length, "us": timing.race(calls), "peak_bytes": peaks}
 
-    with under(portable(device)):
+    with portable(device):
         return [at(length) for length in LENGTHS[:-1]]
 
 
 def longest(lesson: Lesson, device: torch.device) -> dict[str, Any]:
     """Forward and backward over one very long sequence."""
     problem = work.attention((1, FEW_HEADS, LONGEST), causal=True, train=True)
-    with under(portable(device)):
+    with portable(device):
         rivals = rivals_for(problem, work.causal, device)
         peaks = {name: peak_bytes(call, device) for name, call in rivals.items()}
         us = {name: round(timing.elapsed_us(call)) for name, call in rivals.items()}

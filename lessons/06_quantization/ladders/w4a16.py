@@ -179,11 +179,7 @@ W4A16 = Ladder(
 def _race(
     rivals: dict[str, Callable[..., Tensor]], x: Tensor, layers: list[tuple[Tensor, ...]]
 ) -> dict[str, float]:
-    calls = {
-        name: [functools.partial(run, x, *layer) for layer in layers]
-        for name, run in rivals.items()
-    }
-    return {name: each.us for name, each in timing.time_on_device(calls).items()}
+    return timing.race(rivals, [(x, *layer) for layer in layers])
 
 
 def _layers(n: int, k: int, device: torch.device) -> list[tuple[Tensor, ...]]:

@@ -1,14 +1,18 @@
 """The int8 ladder: lesson 06's product on the FP8 kernel's loop."""
 
-import torch
+from dataclasses import replace
+
 from torch import Tensor
 
-import hpclab
 from hpclab import TensorMap
-from hpclab.course import Ladder, Step, Work, Yardstick, multiprocessors, require_round
+from hpclab.course import Ladder, Step, Yardstick, multiprocessors, require_round
+from hpclab.course.lessons import find_lesson
 from hpclab.runtime import Kernel
 
-from .gemm import KIB, layer_flops
+from .gemm import KIB
+
+portable = find_lesson("06").load("ladders/w8a8.py")
+in_hpclab = portable.sums_in_hpclab
 
 
 def launch(kernel: Kernel, a: Tensor, b: Tensor, c: Tensor) -> None:
@@ -21,28 +25,7 @@ def launch(kernel: Kernel, a: Tensor, b: Tensor, c: Tensor) -> None:
     kernel(grid=multiprocessors(c.device) // 2 * 2, block=384, args=args, shared_mem=shared)
 
 
-def operands(shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, ...]:
-    m, n, k = shape
-    return tuple(
-        torch.randint(-127, 128, (rows, k), dtype=torch.int8, device=device) for rows in (m, n)
-    )
-
-
-def in_hpclab(a: Tensor, b: Tensor) -> Tensor:
-    return hpclab.int8_matmul(a, b.T)
-
-
-SUMS = Work(
-    "int8_matmul, to int32, 4096^3",
-    operands,
-    (4096, 4096, 4096),
-    (256, 512, 384),
-    lambda a, b: a.double() @ b.double().T,
-    ["cublas"],
-    flops=layer_flops,
-    unit="TOP/s",
-    peer=lambda a, b: torch._int_mm(a, b.T),
-)
+SUMS = replace(portable.SUMS, description="int8_matmul, to int32, 4096^3", small=(256, 512, 384))
 INT8 = Ladder(
     "int8",
     SUMS,

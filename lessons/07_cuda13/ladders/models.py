@@ -1,6 +1,5 @@
 """The library's Hopper GEMMs on the shapes of real models: dense layers, and experts."""
 
-import functools
 import itertools
 from typing import Any
 
@@ -36,13 +35,10 @@ def transformers(lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
         with watch() as launches:
             ours = hpclab.linear(*sets[0])
         torch.testing.assert_close(ours, functional.linear(*sets[0]), atol=k / 2048, rtol=0.02)
-        functions = {"hpclab": hpclab.linear, "cublas": functional.linear}
-        times = timing.time_on_device(
-            {who: [functools.partial(f, *each) for each in sets] for who, f in functions.items()}
-        )
+        times = timing.race({"hpclab": hpclab.linear, "cublas": functional.linear}, sets)
         kernels = [launch.kernel.name for launch in launches]
         shape = {"layer": name, "m": m, "n": n, "k": k, "kernels": kernels}
-        rows.append(shape | {f"{who}_us": each.us for who, each in times.items()})
+        rows.append(shape | {f"{who}_us": us for who, us in times.items()})
     return rows
 
 

@@ -88,9 +88,9 @@ def fuse_in(lesson: Lesson, device: torch.device) -> list[dict[str, Any]]:
     check(patched, model, x)
     forms = {"PyTorch": model, "patched": patched, "fused": hpclab.fuse_for_inference(model)}
     calls = {name: functools.partial(form, x) for name, form in forms.items()}
-    times = timing.time_on_device({name: [call] for name, call in calls.items()})
+    times = timing.race(calls)
     return [
-        {"form": name, "us": times[name].us, "kernels": kernel_times(call)}
+        {"form": name, "us": times[name], "kernels": kernel_times(call)}
         for name, call in calls.items()
     ]
 
