@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+import hpclab
 from hpclab.runtime import cpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -30,6 +31,15 @@ def pytest_itemcollected(item):
 def device(request):
     """Each back end in turn: the emulator, then the GPU."""
     return torch.device(request.param)
+
+
+@pytest.fixture
+def on_hopper(request):
+    """Hopper's kernels: on the emulator, or on a GPU if it is one."""
+    if request.node.get_closest_marker("gpu") and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    with hpclab.target("sm_90"):
+        yield
 
 
 @pytest.fixture(autouse=True)

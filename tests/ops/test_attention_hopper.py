@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import hpclab
-from hpclab.course.settings import meets
 from hpclab.ops.attention import hopper_forward
 from hpclab.runtime import watch
 from tests.ops.case import FLOATS, NAN, Make, check, leaves_of
@@ -17,13 +16,7 @@ from tests.ops.test_contract import assert_same_bits
 F32, F16, BF16 = FLOATS
 attend, varlen = hpclab.scaled_dot_product_attention, hpclab.varlen_attention
 
-
-@pytest.fixture(autouse=True)
-def on_hopper(request):
-    if request.node.get_closest_marker("gpu") and not meets(torch.device("cuda"), "sm_90a"):
-        pytest.skip("needs sm_90a")
-    with hpclab.target("sm_90"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_hopper")
 
 
 def meta(size, tokens=300, dtype=BF16):

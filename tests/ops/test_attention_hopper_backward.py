@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import hpclab
-from hpclab.course.settings import meets
 from hpclab.ops.attention import backward, hopper_backward
 from hpclab.runtime import target_of, watch
 from tests.ops.case import FLOATS, NAN, Make, check, determinism_of, leaves_of
@@ -16,13 +15,7 @@ from tests.ops.test_contract import assert_same_bits
 F32, F16, BF16 = FLOATS
 attend, varlen = hpclab.scaled_dot_product_attention, hpclab.varlen_attention
 
-
-@pytest.fixture(autouse=True)
-def on_hopper(request):
-    if request.node.get_closest_marker("gpu") and not meets(torch.device("cuda"), "sm_90a"):
-        pytest.skip("needs sm_90a")
-    with hpclab.target("sm_90"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_hopper")
 
 
 def gradients_of(operator, tensors, to_out, *others, **options):

@@ -13,13 +13,7 @@ from tests.ops.case import Make, check
 from tests.ops.cases import convolution as cases
 from tests.ops.cases.convolution import BF16, F16, F32, nhwc
 
-
-@pytest.fixture(autouse=True)
-def on_hopper(request):
-    if request.node.get_closest_marker("gpu") and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs a Hopper GPU")
-    with hpclab.target("sm_90"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_hopper")
 
 
 def names(launches):

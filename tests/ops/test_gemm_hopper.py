@@ -18,13 +18,7 @@ TRANSPOSITIONS = ["RR", "RC", "CR", "CC"]
 WIDE = Tiling(128, 224, 2, 1)
 SMALL = Tiling(64, 64)
 
-
-@pytest.fixture(autouse=True)
-def on_hopper(request):
-    if request.node.get_closest_marker("gpu") and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs a Hopper GPU")
-    with hpclab.target("sm_90"):
-        yield
+pytestmark = pytest.mark.usefixtures("on_hopper")
 
 
 def check(tiling, sizes, layouts, device, splits=1, dtype=BF16, activation="none"):
