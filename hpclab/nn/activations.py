@@ -8,16 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from hpclab.nn.drop_in import DropIn
-from hpclab.ops import elementwise, reduction
+from hpclab.ops import checks, elementwise, reduction
 from hpclab.ops.elementwise import unary
-from hpclab.ops.registry import needs_dispatcher
 
 
 def _apply(function: Callable[..., Tensor], input: Tensor, inplace: bool) -> Tensor:
     """A model may read the input of an in-place layer again, so it must really change."""
     if not inplace:
         return function(input)
-    if needs_dispatcher([input]):  # a gradient may need the input as it was
+    if not checks.has_memory(input) or (input.requires_grad and torch.is_grad_enabled()):
+        # A gradient may need the input as it was.
         return input.copy_(function(input.clone()))
     return function(input, out=input)
 
@@ -43,7 +43,7 @@ class ReLU(DropIn, nn.ReLU):
     _family = "elementwise"
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.inplace and input.requires_grad and not needs_dispatcher([]):
+        if self.inplace and input.requires_grad and checks.has_memory(input):
             return _ReluInPlace.apply(input)
         return _apply(elementwise.relu, input, self.inplace)
 

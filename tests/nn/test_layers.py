@@ -93,6 +93,15 @@ def test_in_place_changes_the_input(name, device):
     assert_close(*found)
 
 
+@pytest.mark.parametrize("tracked", [False, True])
+def test_relu_in_place_copies_nothing_even_under_the_profiler(tracked):
+    x = torch.randn(ROWS, requires_grad=tracked) * 2
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        hpclab.nn.ReLU(inplace=True)(x)
+    names = {event.name for event in profiler.events()}
+    assert x.min() == 0 and names and not names & {"aten::clone", "aten::copy_"}
+
+
 @pytest.mark.parametrize("inplace", [False, True])
 def test_dropout(inplace, device):
     layer, x = hpclab.nn.Dropout(0.75, inplace), torch.ones(4096, device=device)
