@@ -1,10 +1,19 @@
 """The pictures of decoding: how fast tokens come, and where a step's time goes."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from hpclab.course import recordings
 from hpclab.course.display import Picture
+from hpclab.course.lessons import Lesson
 from hpclab.course.plots import BLUE, GREY, INK, ORANGE, RED, figure
+
+
+def recorded_row() -> dict[str, Any]:
+    """The yardstick's row `llama-decode`, from the recording that the study comes from."""
+    recording = recordings.replayed(Lesson(Path(__file__).parents[1]), "llama_decoding")
+    return recording.data["yardstick"][0]
 
 
 def tokens_a_second(row: Mapping[str, Any], origin: str) -> Picture:

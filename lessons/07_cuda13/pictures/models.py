@@ -43,6 +43,19 @@ def _stack(drawing: Any, axes: Any, labels: Sequence[str], stages: Stages) -> st
     )
 
 
+def losses(patched: Sequence[float], plain: Sequence[float]) -> Picture:
+    """The loss at each step of one model's training, with and without the patch."""
+    drawing, axes = figure(2.8)
+    axes.semilogy(plain, color=GREY, linewidth=3, label="PyTorch's kernels")
+    axes.semilogy(patched, "o", color=BLUE, markersize=4, label="hpclab's kernels")
+    axes.set(xlabel="step", ylabel="loss (nats a token)")
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.legend(frameon=False, fontsize=9)
+    gap = max(abs(a - b) for a, b in zip(patched, plain, strict=False))
+    fall = f"The loss falls from {patched[0]:.2f} to {patched[-1]:.2f} in {len(patched) - 1} steps"
+    return Picture.of(drawing, f"{fall}, within {gap:.0e} of the unpatched model's.")
+
+
 def training_step(stages: Stages, origin: str) -> Picture:
     """The study `llama_training`."""
     drawing, (time, memory) = figure(
