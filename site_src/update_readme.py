@@ -12,19 +12,20 @@ ROOT = Path(__file__).resolve().parents[1]
 HEADLINE = (
     "relu-f32",
     "softmax-4k",
-    "softmax-128k",
     "cross-entropy",
     "gemm-f32",
     "gemm-mma",
-    "gemv",
+    "w4a16-1",
     "gemm-4k",
-    "linear-gelu",
     "gemm-fp8",
-    "conv-mma",
-    "conv-depthwise",
-    "attention-mma",
-    "attention-mma-train",
-    "attention-decode",
+    "gemm-int8",
+    "attention-128",
+    "attention-128-causal",
+    "attention-train",
+    "conv-256",
+    "llama-train",
+    "llama-decode",
+    "resnet-infer",
 )
 SHOWN = ("work", "hpclab µs", "fastest peer", "speed")
 

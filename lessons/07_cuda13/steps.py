@@ -16,7 +16,7 @@ from .ladders.resnet import RESNET
 from .ladders.tma import TMA, TMA_IN_CACHE
 from .ladders.training import LLAMA_TRAINING
 
-SEQUELS = ["hopper_capstones.ipynb"]
+SEQUELS = ["hopper_capstones.ipynb", "real_models.ipynb"]
 LADDERS: list[Ladder] = [
     TMA,
     CLUSTER_SOFTMAX,
