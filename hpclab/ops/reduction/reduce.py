@@ -131,6 +131,8 @@ def _plan(
 
     # Packs lie along the last of `sizes`. Only a plain row may start and end between packs.
     width = layout.PACK_BYTES // dtype.itemsize
+    if reduction.counts_positions:  # with wider packs, it runs out of registers
+        width = min(width, 4)
     sizes, steps = (reduced, reduced_steps) if by_rows else (kept, kept_steps)
     others = steps[:-1] + ([] if results == 1 else kept_steps if by_rows else reduced_steps)
     whole = aligned and all(value % width == 0 for value in (sizes[-1], *others))
