@@ -29,15 +29,19 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _SIMPLE = (int, float, bool, type(None))  # quicker to rule out than `isinstance` is
 
 
-def needs_dispatcher(args: Sequence[Any]) -> bool:
-    """Whether autograd, a tracer, a profiler or a tensor subclass must see this call."""
+def needs_dispatcher(args: Sequence[Any], has_out: bool = False) -> bool:
+    """Whether autograd, a tracer, a profiler or a tensor subclass must see this call.
+
+    A dispatched result must be copied to `out`, and a profiler is not worth that: it would report
+    a copy that is never made without it.
+    """
     if (
         is_compiling()
         or _len_torch_dispatch_stack()
         or _is_torch_function_mode_enabled()
         or _are_functorch_transforms_active()
         or _is_tracing()
-        or profiler._is_profiler_enabled
+        or (profiler._is_profiler_enabled and not has_out)
         or forward_ad._current_level >= 0
     ):
         return True

@@ -282,3 +282,13 @@ def test_cupy_arrays(case, deterministic):
     results = as_tuple(case.operator(*map(cupy.from_dlpack, inputs)))
     assert all(isinstance(y, cupy.ndarray) for y in results)
     assert_same_bits(map(torch.from_dlpack, results), as_tuple(case.operator(*inputs)))
+
+
+@pytest.mark.parametrize("name", ["relu", "transpose_copy", "matmul"])
+def test_a_profiler_adds_no_copy_to_a_call_with_out(name, device):
+    x, out = torch.randn(16, 16, device=device), torch.empty(16, 16, device=device)
+    args = {"relu": (x,), "transpose_copy": (x, 0, 1), "matmul": (x, x)}[name]
+    with torch.autograd.profiler.profile(use_kineto=False) as profile:
+        getattr(hpclab, name)(*args, out=out)
+    assert torch.equal(out, getattr(hpclab, name)(*args))
+    assert "aten::copy_" not in {event.name for event in profile.function_events}

@@ -74,7 +74,7 @@ def _permute(operator: str, input: Tensor, dims: list[int], out: Tensor | None) 
     checks.check_no_gradient(operator, input, out)
     if checks.has_memory(out) and checks.overlaps(input, out):
         raise ValueError(f"{operator}: `out` overlaps `input`")
-    if needs_dispatcher((input, out)):
+    if needs_dispatcher((input, out), has_out=True):
         return out.copy_(PERMUTE_COPY(input, dims))
     torch.autograd.graph.increment_version(out)
     return copy_into(out, input.permute(dims))

@@ -69,7 +69,7 @@ class Pointwise:
     def __call__(
         self, *operands: Operand, out: Tensor | None = None, dtype: torch.dtype | None = None
     ) -> Tensor:
-        if not needs_dispatcher(operands if out is None else (*operands, out)):
+        if not needs_dispatcher(operands if out is None else (*operands, out), out is not None):
             return self._run(operands, out, dtype)
         shape, result_dtype, device = self._describe(operands, dtype)
         tensors = [each if isinstance(each, Tensor) else None for each in operands]

@@ -117,7 +117,7 @@ def write(
     beta: float = 1.0,
 ) -> Tensor:
     """Put the product in a checked `out`."""
-    if needs_dispatcher((out, a, b, addend)):
+    if needs_dispatcher((out, a, b, addend), has_out=True):
         return out.copy_(MULTIPLY(a, b, addend, alpha, beta))
     torch.autograd.graph.increment_version(out)
     return multiply_into(out, a, b, addend, alpha, beta)
