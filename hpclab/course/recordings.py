@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,7 @@ class Recording:
     @property
     def origin(self) -> str:
         """The sentence that goes with each figure."""
-        gpu, date = self.data["gpu"], self.data["date"]
-        article = "an" if gpu.startswith("NVIDIA") else "a"
-        return f"{'Measured live' if self.live else 'Recorded'} on {article} {gpu}, {date}."
+        return origin_of([self])
 
     def gbps(self, us: float) -> float:
         return self.data["bytes"] / us / 1e3
@@ -70,6 +69,19 @@ class Recording:
 
     def yardstick(self, case: Yardstick) -> dict[str, Any] | None:
         return next((row for row in self.data["yardstick"] if row["case"] == case.case), None)
+
+
+def origin_of(several: Iterable[Recording]) -> str:
+    """A sentence for each GPU, with its first date and its last."""
+    dates: dict[str, set[str]] = {}
+    for each in several:
+        gpu = each.data["gpu"]
+        article = "an" if gpu.startswith("NVIDIA") else "a"
+        where = f"{'Measured live' if each.live else 'Recorded'} on {article} {gpu}"
+        dates.setdefault(where, set()).add(each.data["date"])
+    return " ".join(
+        f"{where}, {' to '.join(sorted({min(days), max(days)}))}." for where, days in dates.items()
+    )
 
 
 def yardstick_is_outdated(row: dict[str, Any], case: Yardstick) -> bool:

@@ -81,16 +81,16 @@ def recorded_yardstick(
 ) -> Table:
     """The recorded rows of these lessons: all of them, or those of `cases`."""
     measured = []
-    origins: dict[str, None] = {}
+    found = []
     for lesson in lessons:
         for group in lesson.select():
             for case in group.yardstick:
                 if not cases or case.case in cases:
                     recording = recordings.load(lesson, group.name, results)
-                    origins[recording.origin] = None
+                    found.append(recording)
                     if row := recording.yardstick(case):
                         measured.append((case, row))
-    return yardstick_table(measured, " ".join(origins))
+    return yardstick_table(measured, recordings.origin_of(found))
 
 
 def recorded_timings(lesson: Lesson, name: str) -> Table:

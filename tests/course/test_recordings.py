@@ -187,3 +187,10 @@ def test_without_ncu_the_lesson_goes_on_with_recorded_counters(recorded, monkeyp
     note = LessonView(recorded).ladder("neg").counters("final", "blocks").note
     assert "Recorded on an NVIDIA H100" in note
     assert "(ncu) is not installed" in note
+
+
+def test_recordings_of_several_days_name_their_gpu_once():
+    days = ["2026-03-02", "2026-03-09", "2026-03-01"]
+    several = [recordings.Recording({"gpu": "NVIDIA L4", "date": day}) for day in days]
+    assert several[0].origin == "Recorded on an NVIDIA L4, 2026-03-02."
+    assert recordings.origin_of(several) == "Recorded on an NVIDIA L4, 2026-03-01 to 2026-03-09."
