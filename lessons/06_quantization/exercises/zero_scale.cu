@@ -1,9 +1,10 @@
 // Exercise zero_scale: survive a row of zeros.
 //
-// This kernel rounds each row of x, [rows, cols], to 15 levels and restores it, so that a model can
-// try int4 out in floats. It writes the result to y, and each row's scale to scales. It passes on
-// random rows, and turns a padding token's row of zeros into NaN. Repair it: a scale is the row's
-// largest magnitude over 7, but never less than LEAST_SCALE. Rows of tiny values must work too.
+// This kernel rounds each row of x, [rows, cols], to the codes -7 to 7 and restores it, so that a
+// model can try int4 out in floats. It writes the result to y, and each row's scale to scales. It
+// passes on random rows, but turns a row of zeros, as in a padded batch, into NaN. Repair it: a
+// scale is the row's largest magnitude over 7, but never less than LEAST_SCALE. Rows of tiny values
+// must work too.
 //
 // Block: a warp. Grid: a block for each row.
 //

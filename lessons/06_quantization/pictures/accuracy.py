@@ -9,7 +9,7 @@ from matplotlib.ticker import LogLocator
 from torch import Tensor
 
 from hpclab.course.display import Picture
-from hpclab.course.plots import BLUE, GREEN, GREY, IDLE, ORANGE, PINK, RED, SKY, figure
+from hpclab.course.plots import BLUE, GREEN, GREY, IDLE, ORANGE, SKY, figure
 
 from ..accuracy import ORIGIN, SMOOTHED, Layer, error_of
 from ..ladders.schemes import SCHEMES
@@ -63,19 +63,18 @@ def strengths(layers: Mapping[str, Layer], scheme: str = "W8A8 by row") -> Pictu
     """A scheme's error as smoothing moves more and more of the range into the weights."""
     (chosen,) = (each for each in SCHEMES if each.name == scheme)
     tried = [0.0, 0.25, 0.5, 0.75, 1.0]
-    drawing, axes = figure(3.4, origin=ORIGIN)
+    drawing, panels = figure(3.2, columns=len(layers), origin=ORIGIN, sharey=True)
     words = []
-    for (name, layer), colour in zip(
-        layers.items(), (BLUE, ORANGE, GREEN, PINK, RED), strict=False
-    ):
+    for axes, (name, layer) in zip(panels, layers.items(), strict=True):
         plain, *found = (100 * error_of(chosen, layer, each) for each in [None, *tried])
-        axes.plot(tried, found, "o-", color=colour, label=name)
-        axes.axhline(plain, color=colour, linestyle=":", linewidth=1)
+        axes.plot(tried, found, "o-", color=BLUE, label=f"{scheme}, smoothed")
+        axes.axhline(plain, color=GREY, linestyle="--", linewidth=1, label="not smoothed")
+        axes.set_title(name, loc="left", fontsize=10)
+        axes.set(xlabel=r"strength $\alpha$", xticks=tried[::2])
         words.append(f"{name} {plain:.1f}% without, and at best {min(found):.1f}%")
-    axes.set_title(f"{scheme}; dotted: not smoothed", loc="left", fontsize=10)
-    axes.set(xlabel="strength: 0 evens out the weights, and 1 the input", xticks=tried)
-    axes.set(ylabel="output's error (%)", ylim=(0, None))
-    axes.legend(frameon=False, fontsize=9, loc="center left", bbox_to_anchor=(1, 0.5))
+    panels[0].set(ylabel="output's error (%)", ylim=(0, None))
+    marks, _ = panels[0].get_legend_handles_labels()
+    drawing.legend(handles=marks, loc="outside upper center", ncols=2, frameon=False, fontsize=9)
     return Picture.of(drawing, f"Error against the strength of smoothing: {'; '.join(words)}.")
 
 
@@ -86,6 +85,9 @@ def error_against_speed(
     size = f"{findings['outputs']}x{findings['channels']}"
     note = f"{ORIGIN} Times for {size} weights.\n{origin}"
     drawing, panels = figure(4.6, columns=len(findings["cases"]), origin=note, sharey=True)
+    fastest = max(
+        case["us"]["bfloat16"] / min(case["us"].values()) for case in findings["cases"].values()
+    )
     percents = {scheme: 100 * mean(by_layer.values()) for scheme, by_layer in errors.items()}
     words = [", ".join(f"{scheme} {percent:.1f}%" for scheme, percent in percents.items())]
     for axes, (kind, case) in zip(panels, findings["cases"].items(), strict=True):
@@ -95,12 +97,15 @@ def error_against_speed(
             family, plain = scheme.split()[0], scheme.removesuffix(SMOOTHED)
             seen += [family] * (scheme == plain)
             colour = _COLOURS[family]
-            style = {"color": colour, "markerfacecolor": colour if scheme == plain else "white"}
-            axes.plot(speeds[plain], percent, "os^"[seen.count(family) - 1], label=scheme, **style)
+            fill = colour if scheme == plain else "white"
+            style = {"color": colour, "markerfacecolor": fill, "markeredgewidth": 1.5}
+            # FP8 lands on W8A8, which must show through.
+            marker = "x" if family == "FP8" else "os^"[seen.count(family) - 1]
+            axes.plot(speeds[plain], percent, marker, label=scheme, **style)
         axes.axvline(1, color=GREY, linestyle="--", linewidth=0.8)
         axes.grid(axis="y", color=IDLE)
         axes.set_title(f"{kind}: {case['tokens']:,} tokens", loc="left", fontsize=10)
-        axes.set(xlabel="speed over bfloat16's", xlim=(0, 1.1 * max(speeds.values())), yscale="log")
+        axes.set(xlabel="times as fast as bfloat16", xlim=(0, 1.1 * fastest), yscale="log")
         listed = ", ".join(f"{scheme} {speed:.1f}" for scheme, speed in speeds.items())
         words.append(f"Speed over bfloat16's in {kind}: {listed}")
     panels[0].set_ylabel("output's error (%)")

@@ -138,7 +138,7 @@ def zero_points() -> Picture:
             axes.text(
                 level,
                 0.82,
-                code,
+                code - 8 if symmetric else code,
                 transform=axes.get_xaxis_transform(),
                 ha="center",
                 color=colour,
@@ -147,7 +147,8 @@ def zero_points() -> Picture:
         kind = "symmetric" if symmetric else f"zero point {scales[1].item()}"
         words.append(f"{kind}: scale {scales[0].item():.2f}, {len(used.unique())} of 16 codes used")
         axes.set_title(words[-1], loc="left", fontsize=10)
-        axes.set(ylabel="values", yscale="log", ylim=(5, 3000))
+        axes.set(ylabel="count", yscale="log", ylim=(5, 3000))
+    panels[0].set_title("coloured codes are never used", loc="right", fontsize=10, color=RED)
     panels[1].set_xlabel("SiLU's output, and the value of each code")
     return Picture.of(
         drawing, f"A histogram of SiLU's outputs under int4's codes. {'; '.join(words)}."

@@ -44,7 +44,11 @@ def magic_number(nibble: int = 13) -> Picture:
     """The bits of a bfloat16 as a nibble becomes a weight."""
     magic = torch.tensor(128, dtype=torch.bfloat16)
     biased = (magic.view(torch.int16) | nibble).view(torch.bfloat16)
-    rows = {"the magic number": magic, f"OR the nibble {nibble}": biased, "less 136": biased - 136}
+    rows = {
+        "the magic number": magic,
+        f"OR the nibble {nibble}": biased,
+        "less (128 + 8)": biased - 136,
+    }
     drawing, axes = figure(2.1)
     for row, value in enumerate(rows.values()):
         for place, bit in enumerate(f"{int(value.view(torch.int16)) & 0xFFFF:016b}"):
@@ -78,8 +82,10 @@ def fragments(lane: int = 9) -> Picture:
             _cell(bottom, 0, 8 * word + nibble, 1, nibble, colours[word])
     top.imshow(words.view(16, 64), cmap=ListedColormap([IDLE, *colours]), interpolation="nearest")
     top.set(xlabel="k", ylabel="row", xticks=range(0, 64, 16), yticks=range(0, 16, 4))
-    top.set_title(f"The weights of lane {lane}", loc="left", fontsize=10)
-    bottom.set_title("Its 16 bytes, nibble by nibble", loc="left", fontsize=10)
+    title = f"The weights of lane {lane}. A colour is a word, and a number is a nibble of it"
+    top.set_title(title, loc="left", fontsize=10)
+    title = "Its 16 bytes. Nibbles i and i + 4 of a word become register i of the fragment"
+    bottom.set_title(title, loc="left", fontsize=10)
     bottom.set_xticks(range(4, 32, 8), [f"word {word}: one mma.sync" for word in range(4)])
     bottom.set(xlim=(0, 32), ylim=(0.5, -0.5), yticks=[])
     bottom.tick_params(length=0)
