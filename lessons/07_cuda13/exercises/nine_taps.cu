@@ -2,7 +2,12 @@
 //
 // This applies one 3x3 filter to NHWC images of four channels. The map is in im2col mode, and its
 // box is 32 pixels. It knows the stride and where the windows may lie, but not where this block's
-// run of them begins, nor the taps. Start a copy for each tap with `load_taps`.
+// run of them begins, nor the taps. Start a copy for each tap with
+//
+//   load_taps(to, map, landed, first_channel, Window{x, y, image}, dx, dy);
+//
+// The `Window` is the top left pixel of the run's first window, in the input, where the padding
+// has negative coordinates. `dx` and `dy` are the tap's distance from that corner, in pixels.
 //
 // Block: 32 threads, an output each. Grid: a block for each 32 outputs, across rows and images.
 //

@@ -11,6 +11,7 @@ from hpclab.course.plots import BLUE, GREEN, IDLE, INK, ORANGE, PEER_NAMES, SKY,
 
 Events = Mapping[str, Sequence[int]]
 
+_MASKS = {"forward": "no mask", "causal": "causal"}
 _TITLES = {"producer": "2. producer", "overlap": "3. overlap", "turns": "4. turns"}
 
 
@@ -71,7 +72,7 @@ def timeline(
     )
 
 
-def schedule(blocks: int = 4, heads: int = 4, tiles: int = 6) -> Picture:
+def schedule(blocks: int = 4, heads: int = 3, tiles: int = 6) -> Picture:
     """Causal jobs on a small GPU. A job's length is the tiles of keys that it sees."""
     in_order = heads * list(range(1, tiles + 1))
     shares = [in_order[block::blocks] for block in range(blocks)]
@@ -106,12 +107,11 @@ def schedule(blocks: int = 4, heads: int = 4, tiles: int = 6) -> Picture:
 def speeds(findings: Mapping[str, Sequence[Mapping[str, Any]]], origin: str) -> Picture:
     """The study `attention_lengths`."""
     colours = {"hpclab": BLUE, "flash2": ORANGE, "cudnn": GREEN}
-    titles = {"forward": "no mask", "causal": "causal"}
     drawing, panels = figure(3.6, columns=len(findings), origin=origin, sharey=True)
     words = []
     for axes, (kind, rows) in zip(panels, findings.items(), strict=True):
         lengths = [row["length"] for row in rows]
-        words.append(titles[kind].capitalize())
+        words.append(_MASKS[kind].capitalize())
         for rival in rows[0]["us"]:
             rates = [row["flops"] / row["us"][rival] / 1e6 for row in rows]
             label = PEER_NAMES.get(rival, rival)
@@ -120,10 +120,20 @@ def speeds(findings: Mapping[str, Sequence[Mapping[str, Any]]], origin: str) -> 
         axes.set_xscale("log", base=2)
         axes.set_xticks(lengths[::2], [f"{length:,}" for length in lengths[::2]])
         axes.set_xlabel("tokens in a sequence")
-        axes.set_title(titles[kind], loc="left", fontsize=10)
+        axes.set_title(_MASKS[kind], loc="left", fontsize=10)
         axes.grid(axis="y", color=IDLE)
     panels[0].set(ylabel="useful arithmetic (TFLOP/s)", ylim=(0, None))
     panels[0].legend(frameon=False, fontsize=9, loc="lower right")
     return Picture.of(
         drawing, f"TFLOP/s at {lengths[0]} tokens and each doubling. {'. '.join(words)}."
     )
+
+
+def leads(findings: Mapping[str, Sequence[Mapping[str, Any]]], origin: str) -> Table:
+    """The same study: our least and our greatest speed beside each peer."""
+    table: list[list[str | float]] = []
+    for peer, (kind, rows) in itertools.product(("flash2", "cudnn"), findings.items()):
+        by_speed = sorted((row["us"][peer] / row["us"]["hpclab"], row["length"]) for row in rows)
+        (least, length), (greatest, _) = by_speed[0], by_speed[-1]
+        table.append([PEER_NAMES[peer], _MASKS[kind], f"{least:.2f}×", length, f"{greatest:.2f}×"])
+    return Table(["peer", "mask", "least speed", "at tokens", "greatest speed"], table, origin)

@@ -20,7 +20,7 @@ class Matrix(NamedTuple):
 
 
 def _products() -> list[tuple[Matrix, Matrix, Matrix]]:
-    """Each as its result and its two operands, in the order in which a step starts them."""
+    """Each as its result and its two operands, in the order of the formulas."""
     d = work.D
 
     def owned(name: str, columns: int, in_registers: bool = True) -> Matrix:
@@ -55,7 +55,7 @@ def _draw(axes: Any, matrix: Matrix, left: float) -> None:
 
 
 def five_products() -> Picture:
-    """One step's products, to scale: who holds each matrix, and where."""
+    """One turn's products, to scale: who holds each matrix, and where."""
     from matplotlib.patches import Patch
 
     drawing, axes = figure(5.6)
@@ -81,7 +81,7 @@ def five_products() -> Picture:
     spare.axis("off")
     return Picture.of(
         drawing,
-        "The five products of a step. In four, each of two warpgroups has the 64 rows of its own "
+        "The five products of a turn. In four, each of two warpgroups has the 64 rows of its own "
         "keys, and the results of the first two are the register operands of the next two. The "
         "fifth, dq, sums over all keys: both read all of ds from shared memory, and each finds "
         "half of the columns.",

@@ -77,20 +77,22 @@ def _speed(row: Mapping[str, Any]) -> float:
 def layers(findings: Findings, origin: str) -> Picture:
     """The rows of the studies `resnet_layers` and `resnet_gradients`, in one list."""
     labels = list(dict.fromkeys(map(_label, findings)))
-    drawing, axes = figure(6.6, origin=origin)
+    drawing, axes = figure(7.2, origin=origin)
     axes.axvline(1, color=INK, linewidth=1)
-    for name, (colour, marker) in PASSES.items():
+    for shift, (name, (colour, marker)) in enumerate(PASSES.items(), -1):
         rows = [each for each in findings if each["pass"] == name]
-        places = [labels.index(_label(each)) for each in rows]
-        axes.plot([*map(_speed, rows)], places, marker, color=colour, markersize=5, label=name)
+        places = [labels.index(_label(each)) + 0.25 * shift for each in rows]
+        axes.plot([*map(_speed, rows)], places, marker, color=colour, markersize=4.5, label=name)
     axes.set_xscale("log")
-    ticks = [0.25, 0.5, 0.7, 1, 1.4, 2, 3, 4, 6]
+    ticks = [0.5, 0.8, 1, 1.2, 1.5, 2, 3, 4, 6]
     low, high = axes.get_xlim()
     axes.set_xticks(ticks, [f"{each}×" for each in ticks])
     axes.minorticks_off()
     axes.set_yticks(range(len(labels)), labels, fontsize=8)
-    axes.grid(axis="y", color=GREY, linewidth=0.3)
-    axes.set(xlim=(low, high), ylim=(len(labels) - 0.4, -0.6))
+    for row in range(0, len(labels), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color=IDLE, linewidth=0, zorder=0)
+    axes.grid(axis="x", color=GREY, linewidth=0.3)
+    axes.set(xlim=(min(low, 0.78), high), ylim=(len(labels) - 0.4, -0.6))
     axes.set_xlabel("speed: cuDNN's time over hpclab's, for 128 images in bfloat16, NHWC")
     axes.set_ylabel("filter, channels in and out, and the input's size")
     axes.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), fontsize=9)
@@ -101,16 +103,20 @@ def layers(findings: Findings, origin: str) -> Picture:
     return Picture.of(drawing, f"Speed beside cuDNN of each pass in ResNet-50's layers. {speeds}.")
 
 
-def means(findings: Findings, origin: str) -> Table:
-    """The same rows. A mean counts each distinct layer once, and a time as the network has it."""
+def totals(findings: Findings, origin: str) -> Table:
+    """The same rows. A time counts a shape as often as the network has it, and the rest once."""
     rows: list[list[str | float]] = []
     for name in PASSES:
         every = [each for each in findings if each["pass"] == name]
         inner = [each for each in every if each["channels"] > 3]
         for kind, chosen in [("all but the stem", inner), ("all", every)][: 1 + (inner != every)]:
-            times = (sum(r["count"] * r["us"][who] for r in chosen) for who in ("hpclab", "cudnn"))
+            ours, theirs = (
+                sum(each["count"] * each["us"][who] for each in chosen)
+                for who in ("hpclab", "cudnn")
+            )
             speeds = [*map(_speed, chosen)]
-            mean = statistics.geometric_mean(speeds)
-            rows.append([name, kind, *times, f"{mean:.2f}×", f"{min(speeds):.2f}×"])
-    columns = ["pass", "layers", "hpclab µs", "cuDNN µs", "geometric mean", "slowest"]
-    return Table(columns, rows, origin)
+            ratios = theirs / ours, statistics.geometric_mean(speeds), min(speeds)
+            lost = f"{sum(speed < 1 for speed in speeds)} of {len(speeds)}"
+            rows.append([name, kind, ours, theirs, *(f"{each:.2f}×" for each in ratios), lost])
+    columns = ["pass", "layers", "hpclab µs", "cuDNN µs", "speed", "geometric mean", "least"]
+    return Table([*columns, "shapes lost"], rows, origin)

@@ -1,6 +1,6 @@
 // Hopper attention, step 6: guess that the maximum stays.
 //
-// The softmax now takes as long as the products, and a fifth of its instructions only find out
+// The softmax takes longer than the products, and a fifth of its instructions only find out
 // that the maximum need not move. `GuessingSoftmax` skips them, and checks the weights' sum
 // instead. It keeps the scores for a second try, so it rounds straight into the weights, which the
 // last product must have read by then. Step 3's overlap goes: the other consumer hides the softmax.

@@ -13,9 +13,9 @@ struct alignas(1024) Patch {
 
   T items[BYTES / sizeof(T)];
 
-  // How wgmma finds a slice of one tap's pixels. An `OperandTile`
-  // has its groups of 8 lines back to back, and here they are a row of the patch apart. The swizzle
-  // depends on the address alone, so an operand may begin at any line.
+  // How wgmma finds a slice of one tap's pixels. An `OperandTile` has its groups of 8 lines back to
+  // back, and here they are a row of the patch apart. The swizzle depends on the address alone, so
+  // an operand may begin at any line.
   __device__ unsigned long long descriptor(int tap, int slice) const {
     constexpr unsigned SWIZZLE_128 = 1;
     int line = tap / 3 * PITCH + tap % 3;
