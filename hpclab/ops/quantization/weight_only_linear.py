@@ -102,9 +102,9 @@ def weight_only_linear(
 ) -> Tensor:
     """`input @ dequantize(weight, scale, zero_point, by=by).T + bias`, in the input's dtype.
 
-    With few rows of 16-bit input it reads the weights as they are, and is faster than `linear`.
-    Otherwise it holds them dequantized for the length of the call. The input and the bias have
-    gradients.
+    With few rows of 16-bit input it reads the weights as they are. Otherwise it holds them
+    dequantized for the length of the call. It saves time only for the few rows of decoding. The
+    input and the bias have gradients.
 
     Args:
         input: [..., k], float32, float16 or bfloat16.
