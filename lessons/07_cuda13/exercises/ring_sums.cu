@@ -2,7 +2,7 @@
 //
 // This adds up each column of x. A producer has TMA bring boxes into a ring of three stages, and
 // consumers add them up. `full` says that a stage has landed, and `empty` that it has been read.
-// The budget counts `__syncthreads`, and not these two.
+// The budget's one barrier is the `__syncthreads`: it does not count mbarriers.
 // One bug hangs the kernel at once. The other shows only when the ring begins its second lap.
 //
 // Block: 64 consumers, and a warp for the producer. Grid: a block for each 64 columns.

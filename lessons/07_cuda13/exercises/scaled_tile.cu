@@ -1,8 +1,9 @@
 // Exercise scaled_tile: repair the kernel.
 //
 // Compute c = a @ transposed(b), where a is [m, k] and b is [n, k], both in FP8. Each row of a and
-// of b has a scale for each group of 128 along k. The kernel is right for one group. For more, its
-// sums come out too small even if every scale is 1, and it uses the first group's scales for all.
+// of b has a scale for each group of 128 along k, by which that group's values must be multiplied.
+// The kernel is right for one group. For more it has two faults: its sums come out too small even
+// if every scale is 1, and it uses the first group's scales for all.
 // The scales are [m, k / 128] and [n, k / 128]. m and n are multiples of 64, and k of 128.
 //
 // Block: a warpgroup makes a 64x64 tile of c. Grid: a block for each tile.

@@ -2,7 +2,7 @@
 //
 // Divide each row of x by its Euclidean length. Four blocks share a row of up to 2,048 elements,
 // but so far each knows only its own part's sum of squares. Add up the four sums through the
-// cluster's shared memory, with the functions of <hpclab/cluster.cuh>.
+// cluster's shared memory, with step 2's `cluster_sync` and `in_block`, which are included.
 //
 // Block: 64 threads hold up to 512 elements. Grid: a cluster of four blocks for each row.
 //

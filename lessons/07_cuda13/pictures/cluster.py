@@ -14,7 +14,7 @@ def exchange(blocks: int = 8, shown: int = 2) -> Picture:
         axes.bar(rank, 0.5, 1, 2.3, color=BLUE if rank == shown else SKY, edgecolor="white")
         axes.bar(rank, 1.0, 0.84, 0.9, color="white", edgecolor=BLUE if rank == shown else GREY)
         axes.text(rank, 1.65, f"rank {rank}", ha="center", va="center", fontsize=9, color=INK)
-        axes.text(rank, 1.15, "max, sum", ha="center", va="center", fontsize=8, color=ORANGE)
+        axes.text(rank, 1.15, "max, sum", ha="center", va="center", fontsize=8, color=INK)
         axes.annotate("", (rank, 1.9), (rank, 2.3), arrowprops={"arrowstyle": "->", "color": INK})
         if rank != shown:
             bend = f"arc3,rad={0.3 if rank < shown else -0.3}"
@@ -22,7 +22,7 @@ def exchange(blocks: int = 8, shown: int = 2) -> Picture:
             axes.annotate("", (shown, 0.88), (rank, 0.88), arrowprops=arrow)
     labels = {2.55: "one row,\nin DRAM", 1.4: "blocks, on\nseveral SMs", 0.45: "8 bytes\nfrom each"}
     axes.set_yticks(list(labels), labels.values(), fontsize=9)
-    axes.set(xticks=[], ylim=(-0.3, 2.9))
+    axes.set(xticks=[], ylim=(-0.1, 2.9))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return Picture.of(

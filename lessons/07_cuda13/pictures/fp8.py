@@ -29,9 +29,9 @@ def accumulator(findings: Mapping[str, Any], origin: str) -> Picture:
     """The study `accumulator`."""
     styles: dict[str, dict[str, Any]] = {
         "fast": {"label": "1. fast", "color": RED, "marker": "o"},
-        "cuBLAS, fast_accum": {"color": INK, "marker": "x", "linestyle": ""},
+        "cuBLAS, fast_accum": {"color": INK, "marker": "x", "markersize": 9, "linestyle": ""},
         "promoted": {"label": "2. promoted", "color": BLUE, "marker": "o"},
-        "cuBLAS": {"color": INK, "marker": "+", "linestyle": ""},
+        "cuBLAS": {"color": INK, "marker": "+", "markersize": 13, "linestyle": ""},
         "rounding": {"label": "rounding to bfloat16 alone", "color": GREY, "linestyle": "--"},
     }
     titles = {"normal": "operands of both signs", "positive": "positive operands"}
@@ -57,10 +57,14 @@ def scales(findings: Mapping[str, Any], origin: str) -> Picture:
     for (name, errors), colour in zip(findings["errors"].items(), colours, strict=True):
         left.loglog(findings["outliers"], errors, "o-", color=colour, label=name)
     left.set(xlabel="an outlier's size, among values near 1", ylabel="relative error")
+    ticks = [0.03, 0.1, 0.3, 1]
+    left.set_yticks(ticks, map(str, ticks))
+    left.minorticks_off()
     left.legend(frameon=False, fontsize=9)
     speeds = findings["tflops"]
     bars = right.bar(list(speeds), list(speeds.values()), color=SKY)
     right.bar_label(bars, fmt="{:,.0f}", fontsize=9, color=INK)
+    right.margins(y=0.1)
     right.set(xlabel="a scale by", ylabel=f"TFLOP/s at {findings['size']}³")
     worst = "; ".join(f"{name} {errors[-1]:.2g}" for name, errors in findings["errors"].items())
     rates = "; ".join(f"by {kind} {speed:,.0f}" for kind, speed in speeds.items())

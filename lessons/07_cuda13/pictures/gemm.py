@@ -21,9 +21,10 @@ def accumulator(thread: int = 37, columns: int = 64) -> Picture:
     cells = np.repeat(np.arange(64) // 16 % 2, columns).reshape(64, columns)
     for i in range(columns // 2):
         cells[warp * 16 + lane // 4 + i // 2 % 2 * 8, i // 4 * 8 + lane % 4 * 2 + i % 2] = 2
-    drawing, axes = figure(3.6)
+    drawing, axes = figure(4.8)
     colours = ListedColormap([IDLE, "#CFE8F7", RED])
-    axes.pcolormesh(cells, cmap=colours, edgecolors="white", lw=0.2)
+    axes.pcolormesh(cells, cmap=colours, edgecolors="white", lw=0.1)
+    axes.set_aspect("equal")
     for each in range(4):
         axes.text(columns + 1, 16 * each + 8, f"warp {each}", va="center", fontsize=9, color=INK)
     axes.set(
