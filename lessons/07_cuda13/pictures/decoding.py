@@ -46,9 +46,10 @@ def parts_of_a_step(parts: Sequence[Mapping[str, Any]], gbps: float, origin: str
     totals = [part["calls"] * part["us"] for part in parts]
     reading = [part["calls"] * part["bytes"] / gbps / 1e3 for part in parts]
     drawing, axes = figure(3.4, origin=origin)
-    bars = axes.barh(names, totals, 0.7, color=ORANGE, label="measured")
+    axes.barh(names, totals, 0.7, color=ORANGE, label="measured")
     axes.barh(names, reading, 0.35, color=BLUE, label="its weights at a plain copy's speed")
-    axes.bar_label(bars, fmt="{:.0f}", padding=10, fontsize=9, color=INK)
+    for row, (us, least) in enumerate(zip(totals, reading, strict=True)):
+        axes.text(max(us, least), row, f" {us:.0f}", va="center", fontsize=9, color=INK)
     axes.set_xlabel("µs in a step")
     axes.margins(x=0.1)
     axes.invert_yaxis()

@@ -48,7 +48,7 @@ def losses(patched: Sequence[float], plain: Sequence[float]) -> Picture:
     drawing, axes = figure(2.8)
     axes.semilogy(plain, color=GREY, linewidth=3, label="PyTorch's kernels")
     axes.semilogy(patched, "o", color=BLUE, markersize=4, label="hpclab's kernels")
-    axes.set(xlabel="step", ylabel="loss (nats a token)")
+    axes.set(xlabel="step", ylabel="loss")
     axes.xaxis.get_major_locator().set_params(integer=True)
     axes.legend(frameon=False, fontsize=9)
     gap = max(abs(a - b) for a, b in zip(patched, plain, strict=False))
@@ -99,9 +99,8 @@ def beside_peers() -> Table:
         recording = recordings.load(Lesson(Path(__file__).parents[1]), study.name)
         (case,), (row,) = study.yardstick, recording.data["yardstick"]
         origins[recording.origin] = None
-        work = row["work"] + f" ({recordings.OUTDATED})" * recordings.yardstick_is_outdated(
-            row, case
-        )
+        work = row["work"].partition(", with ")[0]  # the rest is true of hpclab's row alone
+        work += f" ({recordings.OUTDATED})" * recordings.yardstick_is_outdated(row, case)
         times, peaks = (
             row["peers"] | row.get("beside", {}) | {"hpclab": row["us"]},
             row.get("peak_gib"),
@@ -111,5 +110,5 @@ def beside_peers() -> Table:
             speed = f"{times['eager'] / us:.2f}×"
             rows.append([work, PEER_NAMES.get(name, name), f"{us / 1e3:,.1f}", speed, memory])
             work = ""
-    note = f"The bar for training's memory is {MOST_MEMORY}× PyTorch's. {' '.join(origins)}"
+    note = f"Training must stay within {MOST_MEMORY}× PyTorch's memory. {' '.join(origins)}"
     return Table(["model", "run by", "ms", "speed", "peak GiB"], rows, note)
