@@ -9,6 +9,7 @@ import torch
 
 import hpclab
 from hpclab.course import grading, lesson
+from hpclab.course.accuracy import as_tuple
 from hpclab.course.exercise import exercises_of, find_exercise
 from hpclab.course.exercise_views import ExerciseView, solution_path
 from hpclab.course.lessons import all_lessons
@@ -83,8 +84,8 @@ PROMISED = {
         "race: an accumulator is used",
     ),
     "nine_taps": (
-        "const __grid_constant__ TensorMap x, const float* w, float* y, int pixels, int rows, "
-        "int cols, int stride, int padding, int dilation",
+        "const __grid_constant__ TensorMap x, const float* w, int stride, int padding, "
+        "int dilation, float* y, int pixels, int rows, int cols",
         "deadlock",
     ),
     "scaled_tile": (
@@ -167,6 +168,16 @@ def test_the_starter_states_the_signature_and_the_budget(name):
     assert exercise.signature in starter
     assert repr(view(name)).splitlines()[-1] in starter
     assert "Block: " in repr(view(name))
+
+
+@pytest.mark.parametrize("name", PROMISED)
+def test_the_outputs_follow_the_inputs(name):
+    """A verdict names them by their places."""
+    _, exercise = find_exercise(name)
+    inputs = exercise.inputs(**exercise.sizes[0])
+    outputs = as_tuple(exercise.reference(*inputs))
+    parameters = exercise.parameters.split(", ")[len(inputs) :][: len(outputs)]
+    assert parameters and all("*" in each and "const" not in each for each in parameters)
 
 
 @pytest.mark.parametrize("name", PROMISED)

@@ -21,9 +21,9 @@ using namespace hpclab;
 constexpr int PIXELS = 32, TAPS = 9;
 
 // `rows` and `cols` are those of an output image, and `pixels` counts the outputs in all images.
-extern "C" __global__ void nine_taps(const __grid_constant__ TensorMap x, const float* w, float* y,
-                                     int pixels, int rows, int cols, int stride, int padding,
-                                     int dilation) {
+extern "C" __global__ void nine_taps(const __grid_constant__ TensorMap x, const float* w,
+                                     int stride, int padding, int dilation, float* y, int pixels,
+                                     int rows, int cols) {
   __shared__ alignas(128) float4 taps[TAPS][PIXELS];
   __shared__ Mbarrier landed;
   int first = blockIdx.x * PIXELS;

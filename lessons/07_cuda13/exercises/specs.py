@@ -173,7 +173,7 @@ def a_run_of_windows(
 ) -> None:
     lower, upper = (-padding,) * 2, (padding - 2 * dilation,) * 2
     windows = TensorMap.im2col(x, (32, 4), lower=lower, upper=upper, stride=(stride, stride))
-    args = windows, w, y, y.numel(), *y.shape[1:], stride, padding, dilation
+    args = windows, w, stride, padding, dilation, y, y.numel(), *y.shape[1:]
     kernel(grid=ceil_div(y.numel(), 32), block=32, args=args)
 
 
@@ -186,8 +186,8 @@ NINE_TAPS = HopperExercise(
     name="nine_taps",
     title="ask TMA for the windows of a strided, dilated convolution",
     parameters=(
-        f"{MAP} x, const float* w, float* y, int pixels, int rows, int cols, int stride, "
-        "int padding, int dilation"
+        f"{MAP} x, const float* w, int stride, int padding, int dilation, "
+        "float* y, int pixels, int rows, int cols"
     ),
     inputs=images_and_filter,
     reference=one_filter,
