@@ -1,8 +1,9 @@
 // Exercise strided_gradient: turn a scatter into a gather.
 //
 // The forward pass was y[o] = the sum over t of w[t] * x[o * stride + t], without padding, where x
-// has n elements. Find dx. This kernel hands each output's gradient back to its window. That is
-// wrong where windows overlap, and wrong again where no window reaches.
+// has n elements and w has `taps`. Given dy, the gradient of y, find dx, the gradient of x. This
+// kernel hands each output's gradient back to its window. That is wrong where windows overlap, and
+// wrong again where no window reaches, since dx does not start as zeros.
 //
 // Block: 128 threads. Grid: enough blocks for a thread for each element of dx.
 //

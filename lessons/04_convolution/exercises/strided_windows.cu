@@ -3,7 +3,8 @@
 // This implicit GEMM should apply 16 filters of 3x3 with a stride of 2 and a padding of 1, as
 // ResNet does to halve an image. x is [images, height, width, channels], w is [16, 3, 3, channels],
 // and y is [images, (height + 1) / 2, (width + 1) / 2, 16]. The product is right, but `window` is
-// still the lesson's `source`, for a stride of 1. It returns the element, not its index.
+// still the lesson's `source`, for a stride of 1. Mend it. (Unlike `source`, it is meant to return
+// the element itself, and 0 in the padding.)
 //
 // Block: 16x16 threads. Grid: a block for each 16 pixels of y.
 //

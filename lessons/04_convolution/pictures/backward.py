@@ -1,5 +1,6 @@
 """Pictures for the gradients."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from hpclab.course.display import Picture
+from hpclab.course.drawing import key
 from hpclab.course.fingerprints import planned_launches
 from hpclab.course.ladder import Ladder
 from hpclab.course.lessons import Lesson
@@ -49,9 +51,13 @@ def phases(side: int = 8) -> Picture:
     met = F.conv_transpose2d(dy, w, stride=2, padding=1)
     counts = met[0, 0, :side, :side].round().int().numpy()
     odd = np.arange(side) % 2
-    drawing, axes = figure(3.0)
-    paint(axes, 2 * odd[:, None] + odd, [PALE, SKY, GREEN, BLUE], counts)
-    name(axes, "taps that meet a pixel of x, by phase", "column (pixels)", "row (pixels)")
+    colours = [PALE, SKY, GREEN, BLUE]
+    drawing, axes = figure(3.3)
+    paint(axes, 2 * odd[:, None] + odd, colours, counts)
+    name(axes, "how many taps meet each pixel of x", "column (pixels)", "row (pixels)")
+    parities = itertools.product(("even", "odd"), repeat=2)
+    labels = [f"{row} row, {column} column" for row, column in parities]
+    key(drawing, dict(zip(colours, labels, strict=True)))
     return Picture.of(
         drawing,
         "With a stride of 2, the pixels fall into four interleaved phases, which meet "

@@ -47,8 +47,8 @@ def layers(findings: Findings, origin: str) -> Picture:
     for row, speed in enumerate(theirs / ours):
         axes.text(1.02 * right, row, f"{speed:.2f}×", va="center", fontsize=9)
         if theirs[row] > right:
-            beyond = f"{theirs[row]:.0f} → "
-            axes.text(right, row + 0.22, beyond, ha="right", va="center", fontsize=7)
+            beyond = f"this bar goes on to {theirs[row]:.0f} µs"
+            axes.text(0.97 * right, row + 0.45, beyond, ha="right", va="top", fontsize=9)
     axes.text(1.02 * right, -1, "speed", va="center", fontsize=9)
     axes.set_yticks(rows, map(_label, findings), fontsize=8)
     axes.set(xlim=(0, right), ylim=(len(rows) - 0.4, -0.6))

@@ -65,7 +65,7 @@ def algorithms(findings: Findings, origin: str) -> Picture:
     names = dict.fromkeys(each["algorithm"] for each in findings)
     drawing, panels = figure(3.9, columns=2, origin=origin)
     words = []
-    for algorithm, colour in zip(names, (GREY, BLUE, SKY, ORANGE, PINK), strict=True):
+    for algorithm, colour in zip(names, (GREY, BLUE, GREEN, ORANGE, PINK), strict=True):
         rows = [each for each in findings if each["algorithm"] == algorithm]
         channels = [each["channels"] for each in rows]
         for axes, column in zip(panels, ("us", "error"), strict=True):
