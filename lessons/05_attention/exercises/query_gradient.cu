@@ -2,7 +2,8 @@
 //
 // As in `rescale`, each head has one query: out = softmax(k @ q) @ v. The forward pass kept out and
 // lse, the log-sum-exp of the scores. Given d_out, find d_q. This kernel recomputes the weights
-// rightly. But it treats each as if it depended on its own score alone, and they must sum to 1.
+// rightly. But it treats each as if it depended on its own score alone, when all of them share a
+// denominator. Mend `d_score`.
 //
 // Block: one warp, with a lane for each of the 32 columns. Grid: a block for each head.
 //

@@ -34,7 +34,8 @@ def roofline(intensities: Mapping[str, float]) -> Picture:
     for label, intensity in intensities.items():
         highest = min(intensity * bandwidth, max(peak for peak, _ in roofs.values()))
         axes.vlines(intensity, 4, highest, ORANGE, "--", linewidth=1, zorder=0)
-        axes.text(intensity / 1.08, 5, label, ha="right")
+        words = f"{label}:\nat most {highest:.0f} TFLOP/s"
+        axes.text(intensity / 1.08, 5, words, ha="right", multialignment="right")
     axes.text(2.2, 45, f"memory: {1e3 * bandwidth:,.0f} GB/s")
     axes.set(xlabel="intensity (operations a byte)", ylabel="rate (TFLOP/s)", ylim=(4, 1400))
     allowed = "; ".join(

@@ -40,9 +40,10 @@ def patches(*steps: str, length: int = 1024) -> Picture:
         findings.append(f"{step}: {computed:.0%} computed, {compared:.0%} compared")
         headline(axes, findings[-1])
     panels[0].set_ylabel("query")
-    key(
-        drawing, {ORANGE: "computed, and compared score by score", SKY: "computed", IDLE: "skipped"}
-    )
+    meanings = {ORANGE: "computed, and compared score by score", SKY: "computed", IDLE: "skipped"}
+    if "edge_only" not in steps:
+        del meanings[SKY]
+    key(drawing, meanings)
     return Picture.of(
         drawing,
         f"The scores of {length} tokens and their diagonal, with a cell for each warp and turn. "
