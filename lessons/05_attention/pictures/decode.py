@@ -82,9 +82,7 @@ def pages(lengths: Sequence[int] = (70, 20, 41), capacity: int = 10 * PAGE) -> P
     for page in range(paged.size // PAGE):
         panels[1].text(PAGE * (page + 0.5), 0.5, page, ha="center", va="center", fontsize=8)
     panels[1].set_xlabel("place in memory (tokens)")
-    meanings = {
-        colours[2 + index]: f"pages {table}" for index, table in enumerate(tables)
-    }
+    meanings = {colours[2 + index]: f"pages {table}" for index, table in enumerate(tables)}
     key(drawing, meanings | {IDLE: "taken, but empty"})
     return Picture.of(
         drawing,
