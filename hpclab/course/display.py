@@ -33,7 +33,8 @@ class Markdown:
         return self.text
 
 
-def code_block(code: str, language: str) -> Markdown:
+def code_block(code: str, language: str = "c++") -> Markdown:
+    """JupyterLab does not know C++ by the name "cpp"."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return Markdown(f"{fence}{language}\n{code.rstrip()}\n{fence}")
 

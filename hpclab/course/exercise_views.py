@@ -47,7 +47,7 @@ class ExerciseView:
 
     def starter(self) -> Markdown:
         """The code to start from."""
-        return code_block(read_text(self.path), "cpp")
+        return code_block(read_text(self.path))
 
     def check(self, code_or_path: str | os.PathLike[str] | None = None) -> Verdict:
         """Judge CUDA source, or a file of it; by default the starter's file as it is now.
@@ -81,7 +81,7 @@ class ExerciseView:
 
     def solution(self) -> Markdown:
         """One answer that passes."""
-        return code_block(read_text(solution_path(self)), "cpp")
+        return code_block(read_text(solution_path(self)))
 
     def _judge(self, answer: Module) -> Verdict:
         verdict = grade(self._exercise, answer, default_device())

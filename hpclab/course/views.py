@@ -94,7 +94,7 @@ class LessonView:
             if not paragraphs:
                 raise ValueError(f"{file} does not contain {part!r}")
             text = "\n\n".join(paragraphs)
-        return code_block(text, "cpp")
+        return code_block(text)
 
     def exercises(self, *names: str) -> Table:
         """The lesson's exercises, easiest first: all, or only those with these `names`."""
@@ -124,7 +124,7 @@ class LadderView:
 
     def source(self, step: str) -> Markdown:
         """The step's CUDA source."""
-        return code_block(self._text(step), "cpp")
+        return code_block(self._text(step))
 
     def diff(self, step: str, since: str | None = None) -> Markdown:
         """The step's opening comment, and how its code differs from the step before."""

@@ -112,7 +112,7 @@ def rounding_table(x: Tensor) -> Table:
     """Each format's error on a matrix, as fewer and fewer of its elements share a scale."""
     formats = {
         "int8": (torch.int8, True),
-        "FP8 E4M3": (torch.float8_e4m3fn, True),
+        "FP8 e4m3": (torch.float8_e4m3fn, True),
         "int4": (INT4, True),
         "int4, zero points": (INT4, False),
     }

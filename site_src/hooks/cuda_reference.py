@@ -65,7 +65,7 @@ def _headers(root: Path) -> list[str]:
         summary, code = _split(path)
         parts += [f"## {path.name}", summary, _link(root, path)]
         if "#define" not in code:  # macros declare nothing that reads well
-            parts.append(code_block(_declarations(code), "cpp").text)
+            parts.append(code_block(_declarations(code)).text)
     return parts
 
 
@@ -82,7 +82,7 @@ def _kernels(root: Path) -> list[str]:
             name = path.relative_to(lesson.folder / "kernels").as_posix()
             parts += [f"### {name}", summary, _link(root.resolve(), path)]
             if kernels := _KERNEL.findall(_declarations(code)):
-                parts.append(code_block("\n\n".join(kernels), "cpp").text)
+                parts.append(code_block("\n\n".join(kernels)).text)
     return parts
 
 

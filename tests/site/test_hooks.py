@@ -79,7 +79,7 @@ def site(tmp_path_factory):
     cells = [
         v4.new_markdown_cell(PROSE),
         code_cell(f"%%cuda\n{CUDA}"),
-        code_cell("source()", {"text/markdown": f"```cpp\n{CUDA}\n```", "text/plain": "no"}),
+        code_cell("source()", {"text/markdown": f"```c++\n{CUDA}\n```", "text/plain": "no"}),
         code_cell("table()", {"text/markdown": "| a |\n|--:|\n| &#124; &#36;1&#36; |"}),
         code_cell(
             "inspect()", {"text/html": '<p id="report">*a*\n\n    b</p>', "text/plain": "no"}

@@ -79,7 +79,7 @@ def test_a_lesson_has_all_its_code_pictures_and_maths(page, notebook):
     cells = nbformat.read(notebook, as_version=4).cells
     outputs = [output.get("data", {}) for cell in cells for output in cell.get("outputs", ())]
     markdown = "\n".join(data.get("text/markdown", "") for data in outputs)
-    listings = re.findall(r"^```(?:cpp|diff)\n(.*?)\n```$", markdown, re.MULTILINE | re.DOTALL)
+    listings = re.findall(r"^```(?:c\+\+|diff)\n(.*?)\n```$", markdown, re.MULTILINE | re.DOTALL)
     code = [cell.source for cell in cells if cell.cell_type == "code"]
     prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
 

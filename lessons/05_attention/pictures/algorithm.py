@@ -1,49 +1,17 @@
-"""Pictures for the limit, and for the forward ladder's first two steps."""
+"""Pictures for the forward ladder's first two steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from hpclab.course.display import Picture
 from hpclab.course.drawing import headline, key
-from hpclab.course.plots import BLUE, GREY, IDLE, INK, ORANGE, SKY, figure
-from hpclab.course.roofs import recorded_roofs
+from hpclab.course.plots import BLUE, IDLE, ORANGE, SKY, figure
 
 from ..ladders.work import D
 from .grids import paint
 
 TILE = 32  # queries of a block, and keys of a turn, in steps 1 and 2
-
-
-def roofline(intensities: Mapping[str, float]) -> Picture:
-    """Lesson 01's roofline and lesson 03's ceiling, as recorded, with these intensities marked."""
-    recorded = recorded_roofs()
-    bandwidth, origin = recorded.memory, recorded.origin
-    roofs = {
-        "float32 on the CUDA cores": (recorded.cuda_cores, GREY),
-        "bfloat16 with mma.sync": (recorded.mma_sync, BLUE),
-    }
-    drawing, axes = figure(3.6, origin=origin)
-    marks = np.array(list(intensities.values()))
-    for label, (peak, colour) in reversed(roofs.items()):
-        corners = np.array([2, peak / bandwidth, 8192])
-        axes.loglog(corners, np.minimum(corners * bandwidth, peak), color=colour)
-        axes.loglog(marks, np.minimum(marks * bandwidth, peak), "o", color=colour)
-        words = f"{label}: {peak:.0f} TFLOP/s"
-        axes.text(marks.max() / 1.1, 1.2 * peak, words, ha="right", color=INK)
-    for label, intensity in intensities.items():
-        highest = min(intensity * bandwidth, max(peak for peak, _ in roofs.values()))
-        axes.vlines(intensity, 4, highest, ORANGE, "--", linewidth=1, zorder=0)
-        words = f"{label}:\nat most {highest:.0f} TFLOP/s"
-        axes.text(intensity / 1.08, 5, words, ha="right", multialignment="right")
-    axes.text(2.2, 45, f"memory: {1e3 * bandwidth:,.0f} GB/s")
-    axes.set(xlabel="intensity (operations a byte)", ylabel="rate (TFLOP/s)", ylim=(4, 1400))
-    allowed = "; ".join(
-        f"{label}, {min(intensity * bandwidth, peak):.0f} TFLOP/s for {roof}"
-        for label, intensity in intensities.items()
-        for roof, (peak, _) in roofs.items()
-    )
-    return Picture.of(drawing, f"A roofline with two roofs. It allows: {allowed}.")
 
 
 def tiles(fused: bool, length: int = 512, block: int = 5, turn: int = 9) -> Picture:

@@ -17,12 +17,12 @@ FLOATS = {
     "float32": torch.float32,
     "bfloat16": torch.bfloat16,
     "float16": torch.float16,
-    "FP8 E5M2": torch.float8_e5m2,
-    "FP8 E4M3": torch.float8_e4m3fn,
+    "FP8 e5m2": torch.float8_e5m2,
+    "FP8 e4m3": torch.float8_e4m3fn,
 }
 QUANTIZED = {
-    "FP8 E5M2": (torch.float8_e5m2, PINK),
-    "FP8 E4M3": (torch.float8_e4m3fn, ORANGE),
+    "FP8 e5m2": (torch.float8_e5m2, PINK),
+    "FP8 e4m3": (torch.float8_e4m3fn, ORANGE),
     "int8": (torch.int8, BLUE),
     "int4": (INT4, GREEN),
 }
