@@ -51,7 +51,7 @@ def _shown(table: Table) -> str:
 class Page:
     def __init__(self, name: str, lessons: list[Lesson]) -> None:
         self._name, self._lessons = name, {lesson.number: lesson for lesson in lessons}
-        self._origins: dict[str, None] = {}
+        self._opened: list[Recording] = []
 
     def fill(self, marker: re.Match[str]) -> str:
         if not marker[1]:
@@ -95,7 +95,7 @@ class Page:
         return "\n".join(lines)
 
     def origin(self) -> str:
-        return " ".join(self._origins)
+        return recordings.origin_of(self._opened)
 
     def data(self, name: str) -> str:
         lesson, study, recording = self._open(name)
@@ -111,7 +111,7 @@ class Page:
         number, group = name.split("/")
         lesson = self._lessons[number]
         recording = recordings.load(lesson, group)
-        self._origins[recording.origin] = None
+        self._opened.append(recording)
         return lesson, lesson.select([group])[0], recording
 
     def _time(self, name: str) -> tuple[float, bool]:

@@ -151,6 +151,11 @@ def test_the_home_page_names_the_repository_of_the_setting(page):
     assert 'repository = "file:///srv/hpclab.git"' in page.locator("article").inner_text()
 
 
+def test_gains_from_several_days_name_their_gpu_once(page):
+    page.goto("quick_reference.html")
+    assert page.locator("article").inner_text().count("Recorded on") == 1
+
+
 def test_the_search_finds_a_lesson_offline(page):
     page.goto("index.html")
     page.locator("input[name=query]").press_sequentially("Welford")
