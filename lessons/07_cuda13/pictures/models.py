@@ -94,11 +94,11 @@ def kernels(stage: Mapping[str, Any], origin: str, count: int = 12) -> Table:
 def beside_peers() -> Table:
     """Both models' times and peak memory, from the shipped recording."""
     rows = []
-    origins: dict[str, None] = {}
+    opened = []
     for study in LLAMA_TRAINING, RESNET:
         recording = recordings.load(Lesson(Path(__file__).parents[1]), study.name)
         (case,), (row,) = study.yardstick, recording.data["yardstick"]
-        origins[recording.origin] = None
+        opened.append(recording)
         work = row["work"].partition(", with ")[0]  # the rest is true of hpclab's row alone
         work += f" ({recordings.OUTDATED})" * recordings.yardstick_is_outdated(row, case)
         times, peaks = (
@@ -110,5 +110,6 @@ def beside_peers() -> Table:
             speed = f"{times['eager'] / us:.2f}×"
             rows.append([work, PEER_NAMES.get(name, name), f"{us / 1e3:,.1f}", speed, memory])
             work = ""
-    note = f"Training must stay within {MOST_MEMORY}× PyTorch's memory. {' '.join(origins)}"
+    origin = recordings.origin_of(opened)
+    note = f"Training must stay within {MOST_MEMORY}× PyTorch's memory. {origin}"
     return Table(["model", "run by", "ms", "speed", "peak GiB"], rows, note)
