@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__((OWNERS + 1) * WARPGROUP, 1)
   Inputs& in = shared.in;
   int head = blockIdx.y * length, steps = length / QUERIES, owner = warpgroup_index();
   if (threadIdx.x == 0) {
-    for (Mbarrier& each : shared.stage_empty) each.init(WARPS);
+    for (Mbarrier& each : shared.stage_empty) each.init(OWNERS * WARPGROUP);
     for (int i = 0; i < 2; ++i) shared.ds_full[i].init(WARPS), shared.ds_empty[i].init(WARPS);
     in.load_keys(maps);
   }
@@ -85,7 +85,7 @@ extern "C" __global__ void __launch_bounds__((OWNERS + 1) * WARPGROUP, 1)
       add_dq(share, step - 1);
       wgmma_wait<0>();
     }
-    arrive(shared.stage_empty[stage]);
+    shared.stage_empty[stage].arrive();  // every thread, for each has read lse and delta itself
   }
   WarpgroupSums<64> share;
   start_share(share, steps - 1);

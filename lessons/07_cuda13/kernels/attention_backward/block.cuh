@@ -12,8 +12,8 @@ struct Ring {
 
   Mbarrier full[SLOTS], empty[SLOTS];
 
-  __device__ void init(int writers) {
-    for (int i = 0; i < SLOTS; ++i) full[i].init(writers), empty[i].init(WARPS);
+  __device__ void init(int writers, int readers = WARPS) {
+    for (int i = 0; i < SLOTS; ++i) full[i].init(writers), empty[i].init(readers);
   }
   __device__ void await_full(Position at) { full[at.stage].wait(at.parity); }
   __device__ void await_empty(Position at) { empty[at.stage].wait(at.parity ^ 1); }
@@ -21,6 +21,10 @@ struct Ring {
   // A whole warp has written its part of a slot, or is done with the slot.
   __device__ void hand_over(Position at) { arrive_as_warp(full[at.stage]); }
   __device__ void release(Position at) { arrive_as_warp(empty[at.stage]); }
+
+  // For a slot that each thread reads itself, and that a bulk copy refills. One lane could arrive
+  // for its warp, but racecheck credits only the threads that arrive.
+  __device__ void release_as_thread(Position at) { empty[at.stage].arrive(); }
 
  private:
   static __device__ void arrive_as_warp(Mbarrier& barrier) {
@@ -50,7 +54,7 @@ struct Block {
 
   __device__ void init() {
     key_ring.init(1);
-    stage_ring.init(1);
+    stage_ring.init(1, OWNERS * WARPGROUP);
     ds_ring.init(WARPS);
     publish_barriers();
   }

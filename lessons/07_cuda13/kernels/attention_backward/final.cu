@@ -117,7 +117,7 @@ struct Owner {
         add_dq(share);
         wgmma_wait<0>();
       }
-      block.stage_ring.release(at);
+      block.stage_ring.release_as_thread(at);
       at.advance();
       written.advance();
       if (++tile == end) tile = begin;
