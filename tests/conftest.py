@@ -50,6 +50,12 @@ def exact_convolutions():
 
 
 @pytest.fixture(autouse=True)
+def no_cudnn_attention_to_sanitize(request):
+    """racecheck reports cuDNN's attention, so these tests compare against torch's other kernels."""
+    torch.backends.cuda.enable_cudnn_sdp(not request.node.get_closest_marker("sanitize"))
+
+
+@pytest.fixture(autouse=True)
 def give_back_gpu_memory():
     """Test processes share the GPU, so none may sit on what a large test left in its cache."""
     yield
