@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 import torch
@@ -13,6 +14,9 @@ settings.load_profile("seeded")
 cpu.skip_notice()
 torch.set_num_threads(1)  # the tensors are small, and test processes run side by side
 gc.set_threshold(*gc.get_threshold()[:2], 100)  # a full collection takes 0.3 s with torch loaded
+
+if "NV_SANITIZER_INJECTION_PORT_BASE" in os.environ:  # compute-sanitizer sets it
+    torch.backends.cuda.enable_cudnn_sdp(False)  # racecheck reports cuDNN's attention
 
 
 def pytest_runtest_setup(item):
@@ -47,12 +51,6 @@ def exact_convolutions():
     """Hold float32 convolutions to float32's error, whatever an earlier test did to the setting."""
     torch.backends.cudnn.allow_tf32 = False
     assert torch.backends.cudnn.conv.fp32_precision != "tf32"
-
-
-@pytest.fixture(autouse=True)
-def no_cudnn_attention_to_sanitize(request):
-    """racecheck reports cuDNN's attention, so these tests compare against torch's other kernels."""
-    torch.backends.cuda.enable_cudnn_sdp(not request.node.get_closest_marker("sanitize"))
 
 
 @pytest.fixture(autouse=True)
