@@ -1,10 +1,14 @@
 """What the table of cases cannot say of `int8_matmul`."""
 
+import random
+
 import pytest
 import torch
 
 import hpclab
 from hpclab.course.settings import under
+from hpclab.ops.gemm import hopper_scaled
+from hpclab.ops.gemm.hopper_tiling import LINE, TILINGS, Tiling
 from hpclab.ops.quantization.int8_kernels import HOPPER, PORTABLE
 from tests.ops.case import Make
 from tests.ops.cases import int8_matmul as rows
@@ -25,6 +29,60 @@ def test_the_bias_is_optional(target, device):
     with under(target):
         without = hpclab.int8_matmul(*given, out_dtype=bias.dtype)
         assert torch.equal(without, rows.operator(*given, 0 * bias))
+
+
+@pytest.fixture
+def check_in_one_cluster(on_hopper, monkeypatch):
+    """Every tile goes to the same blocks, so that each leaves a backlog for the next."""
+    launch = Tiling.launch
+    monkeypatch.setattr(
+        Tiling, "launch", lambda self, kernel, _, args: launch(self, kernel, 1, args)
+    )
+
+    def check(tiling, sizes, device):
+        monkeypatch.setattr(hopper_scaled, "tiling_for", lambda *_: tiling)
+        a, b = rows.operands(*sizes)(Make(torch.float32, device))
+        assert torch.equal(hpclab.int8_matmul(a, b), rows.reference(a, b))
+
+    return check
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("tiling", "sizes"),
+    [
+        pytest.param(Tiling(64, 64), (76, 100, LINE), id="some leaves in the loop"),
+        pytest.param(Tiling(64, 64), (76, 100, 2 * LINE), id="all leaves in the loop"),
+        pytest.param(Tiling(64, 64), (76, 100, 4 * LINE), id="the loop goes on after it"),
+        pytest.param(Tiling(64, 64), (76, 101, 4 * LINE), id="rows without packs"),
+        pytest.param(Tiling(128, 224, 2), (268, 228, 4 * LINE), id="consumers sit tiles out"),
+    ],
+)
+def test_the_backlog_is_stored(tiling, sizes, check_in_one_cluster, device):
+    check_in_one_cluster(tiling, sizes, device)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tiling", TILINGS, ids=lambda each: each.name)
+def test_every_tiling_stores_its_backlog(tiling, check_in_one_cluster):
+    for sizes in (1, 4, 16), (300, 516, 1040), (521, 1028, 4112), (300, 515, 400):
+        check_in_one_cluster(tiling, sizes, "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("on_hopper")
+def test_ten_thousand_mixed_launches_are_exact():
+    rng, make = random.Random(0), Make(torch.float32, "cuda")
+    sizes = [16, 80, 528, 1040, 2064, 4112]
+    pairs = [rows.operands(*rng.choices(sizes, k=3))(make) for _ in range(30)]
+    products = [(a, b, rows.reference(a, b)) for a, b in pairs]
+    differences = torch.zeros((), dtype=torch.int64, device="cuda")
+    for _ in range(10_000 // 10):
+        turn = rng.choices(products, k=10)
+        results = [hpclab.int8_matmul(a, b) for a, b, _ in turn]
+        for result, (_, _, expected) in zip(results, turn, strict=True):
+            differences += (result != expected).sum()
+    assert int(differences) == 0
 
 
 @pytest.mark.gpu

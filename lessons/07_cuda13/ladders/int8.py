@@ -25,12 +25,13 @@ def launch(kernel: Kernel, a: Tensor, b: Tensor, c: Tensor) -> None:
     kernel(grid=multiprocessors(c.device) // 2 * 2, block=384, args=args, shared_mem=shared)
 
 
-SUMS = replace(portable.SUMS, description="int8_matmul, to int32, 4096^3", small=(256, 512, 384))
+SUMS = replace(portable.SUMS, description="int8_matmul, to int32, 4096^3", small=(256, 768, 512))
 INT8 = Ladder(
     "int8",
     SUMS,
     [
         Step("int8/1_integers.cu", "FP8's loop on integers", launch, ["int8_gemm"]),
+        Step("int8/2_backlog.cu", "store half during the next tile", launch, ["int8_gemm"]),
         Step("int8/final.cu", "hpclab.int8_matmul", in_hpclab, target="sm_90"),
     ],
     [Yardstick("gemm-int8", SUMS, in_hpclab, bar=1.60, aim=2.10, target="sm_90")],

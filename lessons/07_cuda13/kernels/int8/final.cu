@@ -1,10 +1,10 @@
-// int8 GEMM, final: step 1 for any size, with lesson 06's scales and bias. Where Out is `int`, the
-// sums leave as they are.
+// int8 GEMM, final: step 2 for any size, with lesson 06's scales and bias. Where Out is `int`, the
+// sums leave as they are, and only then is there a backlog.
 //
 // Block: as in gemm/final.cu. Grid: at most a block an SM.
 // Needs: sm_90a
-#include "../gemm/finish.cuh"
 #include "../gemm/schedule.cuh"
+#include "backlog.cuh"
 
 namespace hopper {
 
@@ -16,7 +16,9 @@ __global__ void __launch_bounds__(Tiles::THREADS, 1) __cluster_dims__(Tiles::CLU
              gemm::Matrices<const float> a_scales, gemm::Matrices<const float> b_scales,
              gemm::Matrices<const Out> bias, gemm::Shape shape, Plan plan) {
   using Worker = Block<Tiles, signed char, signed char, Major::K, Major::K, Out>;
-  Worker::run(a, b, BatchSchedule<Tiles>{shape, plan}, [&](Worker& block, const Job& job) {
+  Backlog<Tiles::COLUMNS> backlog;
+  ThenStore<BatchSchedule<Tiles>, Tiles::COLUMNS> jobs{{shape, plan}, backlog};
+  Worker::run(a, b, jobs, [&](Worker& block, const Job& job) {
     Destination<Out> to{out, out_map, shape.m, shape.n, bool(plan.by_tma)};
     typename Worker::Sums sums;
     if constexpr (SCALED) {
@@ -41,8 +43,12 @@ __global__ void __launch_bounds__(Tiles::THREADS, 1) __cluster_dims__(Tiles::CLU
         addends.apply(values, [](float value, float addend) { return value + addend; });
       store(block, job, to, [&](int i) { return values[i]; });
     } else {
-      block.multiply(job, sums);
-      store(block, job, to, [&](int i) { return sums[i]; });
+      block.multiply(job, sums, [&](typename Worker::Stage&, int) { backlog.store_next(); });
+      if (to.by_tma) {  // so its rows are made of aligned packs
+        backlog.take(sums, job, block.first_row, to);
+      } else {
+        store(block, job, to, [&](int i) { return sums[i]; });
+      }
     }
   });
 }
