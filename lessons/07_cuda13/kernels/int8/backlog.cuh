@@ -27,6 +27,7 @@ struct Backlog {
     line = upper + 8 * to.out.row_stride;
     columns = row + 8 < job.row_end ? room : 0;
     stored = 0;
+    // Of every four sums, the last two are the lower row's.
 #pragma unroll
     for (int i = 0; i < COLUMNS / 4; ++i) items[i] = sums[i / 2 * 4 + 2 + i % 2];
   }
@@ -49,6 +50,7 @@ struct Backlog {
     stored = PIECES;
   }
 
+  // `store_row` takes a piece for a narrow tile, and asks for the first two of every four sums.
   __device__ void store_piece(int piece) {
     int first = piece * WIDTH;
     store_row<WarpgroupSums<WIDTH, int>>(line + first, columns - first, true, 0, [&](int i) {
