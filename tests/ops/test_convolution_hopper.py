@@ -1,6 +1,7 @@
 """Convolutions on Hopper: the choice of kernels, each tiling, random windows, and many launches."""
 
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from hpclab.runtime import watch
 from tests.ops.case import Make, check
 from tests.ops.cases import convolution as cases
 from tests.ops.cases.convolution import BF16, F16, F32, nhwc
+from tests.ops.mixed_launches import check_mixed_launches
 
 pytestmark = pytest.mark.usefixtures("on_hopper")
 
@@ -154,7 +156,7 @@ def test_every_tiling_of_the_weight_gradient(tiling, monkeypatch):
 @pytest.mark.gpu
 def test_ten_thousand_mixed_launches_give_the_same_bits():
     """Launches overlap, and each gradient reads what the launches just before it wrote."""
-    draw, make, chains, counts = random.Random(0), Make(BF16, "cuda"), [], []
+    draw, make, chains, kernels = random.Random(0), Make(BF16, "cuda"), [], set()
 
     def chain(x, w, bias, skip, stride):
         y = hpclab.conv2d(x, w, bias, stride, w.shape[2] // 2, residual=skip)
@@ -168,18 +170,10 @@ def test_ten_thousand_mixed_launches_give_the_same_bits():
         skip = nhwc(make.randn(images, filters, *[-(-side // stride)] * 2))
         given = x.requires_grad_(), w.requires_grad_(), bias, draw.choice([None, skip]), stride
         with watch() as launches:
-            chains.append((given, chain(*given)))
-        counts.append([name for name in names(launches) if name != "add_splits"])
+            chains.append((partial(chain, *given), chain(*given)))
+        kernels.update(names(launches))
         with hpclab.target("sm_80"):
             for ours, portable in zip(chains[-1][1], chain(*given), strict=True):
                 assert (ours - portable).float().norm() < 2**-6 * portable.float().norm()
-    assert {name for each in counts for name in each} >= {WINDOWS, PATCHES, "weight_gradient"}
-
-    differences, launched = torch.zeros((), dtype=torch.int64, device="cuda"), 0
-    while launched < 10_000:
-        turn = draw.choices(range(len(chains)), k=8)
-        for index, results in [(index, chain(*chains[index][0])) for index in turn]:
-            launched += len(counts[index])
-            for result, expected in zip(results, chains[index][1], strict=True):
-                differences += (result != expected).sum()
-    assert int(differences) == 0
+    assert kernels >= {WINDOWS, PATCHES, "weight_gradient"}
+    check_mixed_launches(chains, draw)

@@ -12,6 +12,7 @@ from hpclab.ops.gemm import hopper, hopper_tiling
 from hpclab.ops.gemm.hopper_tiling import Tiling
 from hpclab.runtime import watch
 from tests.ops.exact_products import check_far_offsets, check_product
+from tests.ops.mixed_launches import check_mixed_launches
 
 BF16 = torch.bfloat16
 TRANSPOSITIONS = ["RR", "RC", "CR", "CC"]
@@ -116,6 +117,10 @@ def test_ten_thousand_mixed_launches_give_the_same_bits():
     torch.manual_seed(0)
     sizes = [24, 72, 200, 520, 1032, 2056, 4104]
     chains = []
+
+    def chain(x, weight):
+        return (hpclab.matmul(hpclab.linear(x, weight), weight),)
+
     for _ in range(40):
         m, n, k = rng.choices(sizes, k=3)
         x, weight = (torch.randn(rows, k, dtype=BF16, device="cuda") for rows in (m, n))
@@ -125,15 +130,8 @@ def test_ten_thousand_mixed_launches_give_the_same_bits():
         assert sum("hopper::matmul" in each.kernel.name for each in launches) >= 2
         exact = first.double() @ weight.double()
         assert (expected - exact).norm() < 2**-8 * exact.norm()
-        chains.append((x, weight, expected))
-
-    differences = torch.zeros((), dtype=torch.int64, device="cuda")
-    for _ in range(10_000 // 20):
-        turn = rng.choices(chains, k=10)
-        results = [hpclab.matmul(hpclab.linear(x, weight), weight) for x, weight, _ in turn]
-        for result, (_, _, expected) in zip(results, turn, strict=True):
-            differences += (result != expected).sum()
-    assert int(differences) == 0
+        chains.append((partial(chain, x, weight), (expected,)))
+    check_mixed_launches(chains, rng)
 
 
 def kernels_of(a, b):

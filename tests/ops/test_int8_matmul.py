@@ -1,6 +1,7 @@
 """What the table of cases cannot say of `int8_matmul`."""
 
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from hpclab.ops.gemm.hopper_tiling import LINE, TILINGS, Tiling
 from hpclab.ops.quantization.int8_kernels import HOPPER, PORTABLE
 from tests.ops.case import Make
 from tests.ops.cases import int8_matmul as rows
+from tests.ops.mixed_launches import check_mixed_launches
 from tests.ops.products import meta, skip_unless_it_runs
 
 
@@ -75,14 +77,11 @@ def test_ten_thousand_mixed_launches_are_exact():
     rng, make = random.Random(0), Make(torch.float32, "cuda")
     sizes = [16, 80, 528, 1040, 2064, 4112]
     pairs = [rows.operands(*rng.choices(sizes, k=3))(make) for _ in range(30)]
-    products = [(a, b, rows.reference(a, b)) for a, b in pairs]
-    differences = torch.zeros((), dtype=torch.int64, device="cuda")
-    for _ in range(10_000 // 10):
-        turn = rng.choices(products, k=10)
-        results = [hpclab.int8_matmul(a, b) for a, b, _ in turn]
-        for result, (_, _, expected) in zip(results, turn, strict=True):
-            differences += (result != expected).sum()
-    assert int(differences) == 0
+
+    def product(a, b):
+        return (hpclab.int8_matmul(a, b),)
+
+    check_mixed_launches([(partial(product, a, b), (rows.reference(a, b),)) for a, b in pairs], rng)
 
 
 @pytest.mark.gpu
