@@ -10,6 +10,7 @@ namespace hopper {
 template <int COLUMNS>
 struct Backlog {
   static constexpr int WIDTH = 32, PIECES = COLUMNS / WIDTH;
+  static_assert(COLUMNS % WIDTH == 0, "a row must be made of whole pieces");
 
   int items[COLUMNS / 4] = {};
   int* line = nullptr;  // the kept row, in the result
